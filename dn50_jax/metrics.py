@@ -1,0 +1,61 @@
+"""PSNR and SSIM, as the challenge computes them."""
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike
+
+SSIM_WINDOW, SSIM_SIGMA = 11, 1.5
+SSIM_K1, SSIM_K2 = 0.01, 0.03
+# Rows handled at once, so that the float64 intermediates stay in cache.
+BAND_ROWS = 64
+
+
+def _prepare(image: ArrayLike, reference: ArrayLike, border: int) -> tuple[np.ndarray, np.ndarray]:
+    first, second = np.asarray(image), np.asarray(reference)
+    if first.shape != second.shape or first.ndim not in (2, 3):
+        raise ValueError(f"expected HW or HWC images of one shape: {first.shape}, {second.shape}")
+    inner = np.s_[border : first.shape[0] - border, border : first.shape[1] - border]
+    if border < 0 or not first[inner].size:
+        raise ValueError(f"a border of {border} does not fit an image of shape {first.shape}")
+    return np.atleast_3d(first[inner]), np.atleast_3d(second[inner])
+
+
+def _unit(pixels: np.ndarray) -> np.ndarray:
+    if pixels.dtype in (np.uint8, np.uint16):
+        return pixels / np.iinfo(pixels.dtype).max
+    if pixels.dtype.kind in "iub":
+        raise ValueError(f"expected uint8, uint16 or floats in [0, 1], got {pixels.dtype}")
+    return pixels.astype(np.float64)
+
+
+def psnr(image: ArrayLike, reference: ArrayLike, *, border: int = 0) -> float:
+    """In dB, over all channels, of uint8, uint16 or floats in [0, 1]. Infinite if they agree."""
+    first, second = _prepare(image, reference, border)
+    total = 0.0
+    for top in range(0, len(first), BAND_ROWS):
+        band = np.s_[top : top + BAND_ROWS]
+        total += np.square(_unit(first[band]) - _unit(second[band])).sum()
+    return float(10 * np.log10(first.size / total)) if total else float("inf")
+
+
+def ssim(image: ArrayLike, reference: ArrayLike, *, border: int = 0) -> float:
+    """With an 11×11 Gaussian window at valid positions, averaged over them and the channels."""
+    first, second = _prepare(image, reference, border)
+    rows, columns = (side - SSIM_WINDOW + 1 for side in first.shape[:2])
+    if min(rows, columns) < 1:
+        raise ValueError(f"SSIM needs {SSIM_WINDOW} pixels a side, got {first.shape[:2]}")
+    total = 0.0
+    for top in range(0, rows, BAND_ROWS):
+        band = np.s_[top : top + BAND_ROWS + SSIM_WINDOW - 1]
+        x, y = _unit(first[band]), _unit(second[band])
+        mean_x, mean_y = _local_mean(x), _local_mean(y)
+        product, squares = mean_x * mean_y, mean_x**2 + mean_y**2
+        covariance, variances = _local_mean(x * y) - product, _local_mean(x * x + y * y) - squares
+        luminance = (2 * product + SSIM_K1**2) / (squares + SSIM_K1**2)
+        total += (luminance * (2 * covariance + SSIM_K2**2) / (variances + SSIM_K2**2)).sum()
+    return float(total / (rows * columns * first.shape[2]))
+
+
+def _local_mean(x: np.ndarray) -> np.ndarray:
+    reach = SSIM_WINDOW // 2
+    return cv2.GaussianBlur(x, (SSIM_WINDOW, SSIM_WINDOW), SSIM_SIGMA)[reach:-reach, reach:-reach]

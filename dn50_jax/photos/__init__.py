@@ -1,0 +1,7 @@
+"""A few photographs for the demos. CREDITS.md says whose they are."""
+
+from pathlib import Path
+
+PHOTOS = Path(__file__).parent
+# No training run sees this one.
+DEMO_PHOTO = PHOTOS / "astronaut.jpg"

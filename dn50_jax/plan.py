@@ -1,0 +1,47 @@
+"""What is stored beside weights: the noise they know, and how to run them. Plain data."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from dn50_jax.plain_data import record
+
+Sigma = Annotated[float, Field(ge=0, le=255)]
+
+
+@record
+class TrainedFor:
+    """What a network saw in training. σ is on the scale of 0 to 255."""
+
+    sigma_range: tuple[Sigma, Sigma] = (50.0, 50.0)
+    clipped: bool = True
+    grey_noise: bool = False
+    patch: PositiveInt | None = None
+
+
+@record
+class Tiling:
+    # 0 is the whole image. None is the training patch for a network that pools globally, else 512.
+    size: NonNegativeInt | None = None
+    # None is 32. It is held to a quarter of a tile whose size is None.
+    overlap: NonNegativeInt | None = None
+    blend: Literal["tapered", "uniform"] = "tapered"
+
+
+@record
+class Member:
+    """One network's part in an inference plan."""
+
+    # The run that trains it.
+    name: str
+    weight: PositiveFloat = 1.0
+    # The results of several tilings are averaged.
+    tilings: Annotated[tuple[Tiling, ...], Field(min_length=1)] = (Tiling(),)
+    # 4 is the quarter turns; 8 adds their mirror images.
+    self_ensemble: Literal[1, 4, 8] = 1
+
+
+@record
+class InferencePlan:
+    members: Annotated[tuple[Member, ...], Field(min_length=1)]
+    fusion: Literal["mean"] = "mean"

@@ -1,0 +1,23 @@
+"""How work is spread over devices: batches are split, and everything else is copied."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+BATCH_AXIS = "batch"
+SPLIT, COPIED = PartitionSpec(BATCH_AXIS), PartitionSpec()
+
+
+def data_mesh(devices: Sequence[Any] | None = None) -> Mesh:
+    return Mesh(np.array(devices or jax.local_devices()), (BATCH_AXIS,))
+
+
+def split_batch(tree: Any, mesh: Mesh) -> Any:
+    return jax.device_put(tree, NamedSharding(mesh, SPLIT))
+
+
+def copy_to_all(tree: Any, mesh: Mesh) -> Any:
+    return jax.device_put(tree, NamedSharding(mesh, COPIED))
