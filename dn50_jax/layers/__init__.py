@@ -1,0 +1,1 @@
+"""What networks share: convolutions, norms, attention and the selective scan."""

@@ -1,0 +1,16 @@
+"""Activations that JAX has only in another form."""
+
+import math
+
+import jax
+from jaxtyping import Array
+
+
+def gelu(x: Array) -> Array:
+    """The exact GELU. `jax.nn.gelu` goes through erfc, which costs several times as much."""
+    return 0.5 * x * (1 + jax.lax.erf(x * math.sqrt(0.5)))
+
+
+def leaky_relu(x: Array) -> Array:
+    """With the slope of 0.2 that restoration networks favour."""
+    return jax.nn.leaky_relu(x, 0.2)

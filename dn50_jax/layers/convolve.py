@@ -1,0 +1,107 @@
+"""Convolution of NHWC features with an HWIO kernel, in the form that suits the backend."""
+
+import functools
+import itertools
+import operator
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from dn50_jax.layers.base import Features, Mode
+
+LAYOUT = ("NHWC", "HWIO", "NHWC")
+
+
+def convolve(
+    x: Features, kernel: Array, mode: Mode, *, padding: int, stride: int = 1, dilation: int = 1
+) -> Features:
+    """Zero-padded cross-correlation. The kernel's input width gives the number of groups."""
+    size, _, group_width, out_width = kernel.shape
+    groups = x.shape[-1] // group_width
+    if groups == 1 and size == stride and padding == 0:
+        return _patch_product(x, kernel, mode)
+    if mode.on_cpu and groups == x.shape[-1] == out_width and stride == dilation == 1:
+        return _shifted_sum(x, kernel, padding)
+    x, kernel = x.astype(mode.precision), kernel.astype(mode.precision)
+    if mode.on_cpu and groups == 1:
+        return _dense_on_cpu(x, kernel, padding, stride, dilation).astype(jnp.float32)
+    return _standard(x, kernel, padding, stride, dilation).astype(jnp.float32)
+
+
+def _standard(x: Array, kernel: Array, padding: int, stride: int, dilation: int) -> Array:
+    return jax.lax.conv_general_dilated(
+        x,
+        kernel,
+        window_strides=(stride, stride),
+        padding=[(padding, padding)] * 2,
+        rhs_dilation=(dilation, dilation),
+        dimension_numbers=LAYOUT,
+        feature_group_count=x.shape[-1] // kernel.shape[2],
+    )
+
+
+def _patch_product(x: Features, kernel: Array, mode: Mode) -> Features:
+    """Windows that do not overlap, 1×1 ones above all, make one matrix product."""
+    batch, height, width, channels = x.shape
+    size = kernel.shape[0]
+    rows, columns = height // size, width // size
+    patches = x.reshape(batch, rows, size, columns, size, channels).swapaxes(2, 3)
+    matrix = kernel.reshape(size * size * channels, -1)
+    product = mode.einsum("pi,io->po", patches.reshape(-1, len(matrix)), matrix)
+    return product.reshape(batch, rows, columns, -1)
+
+
+def _shifted_sum(x: Features, kernel: Array, padding: int) -> Features:
+    """Depthwise convolution as one fused loop: XLA's grouped form is many times slower on CPUs."""
+    if padding:
+        x = jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
+    size = kernel.shape[0]
+    height, width = x.shape[1] - size + 1, x.shape[2] - size + 1
+    taps = (
+        x[:, row : row + height, column : column + width] * kernel[row, column, 0]
+        for row, column in itertools.product(range(size), repeat=2)
+    )
+    return functools.reduce(operator.add, taps)
+
+
+# Inside a loop, XLA's CPU backend runs JAX's own gradients of a convolution some thirty times
+# slower, because they have other layouts than LAYOUT. These gradients keep to it.
+_dense_on_cpu = jax.custom_vjp(_standard, nondiff_argnums=(2, 3, 4))
+
+
+def _dense_forward(
+    x: Array, kernel: Array, padding: int, stride: int, dilation: int
+) -> tuple[Array, tuple[Array, Array]]:
+    return _standard(x, kernel, padding, stride, dilation), (x, kernel)
+
+
+def _dense_backward(
+    padding: int, stride: int, dilation: int, operands: tuple[Array, Array], cotangent: Array
+) -> tuple[Array, Array]:
+    x, kernel = operands
+    reach = dilation * (kernel.shape[0] - 1)
+    # The last rows and columns, which a strided window never covers.
+    unread = [(side + 2 * padding - reach - 1) % stride for side in x.shape[1:3]]
+    x_gradient = jax.lax.conv_general_dilated(
+        cotangent,
+        kernel[::-1, ::-1].swapaxes(2, 3),
+        window_strides=(1, 1),
+        padding=[(reach - padding, reach - padding + extra) for extra in unread],
+        lhs_dilation=(stride, stride),
+        rhs_dilation=(dilation, dilation),
+        dimension_numbers=LAYOUT,
+    )
+    channels_as_batch, batch_as_channels = x.swapaxes(0, 3), cotangent.transpose(1, 2, 0, 3)
+    kernel_gradient = jax.lax.conv_general_dilated(
+        channels_as_batch,
+        batch_as_channels,
+        window_strides=(dilation, dilation),
+        padding=[(padding, padding - extra) for extra in unread],
+        rhs_dilation=(stride, stride),
+        dimension_numbers=LAYOUT,
+    )
+    return x_gradient, kernel_gradient.transpose(1, 2, 0, 3)
+
+
+_dense_on_cpu.defvjp(_dense_forward, _dense_backward)

@@ -1,0 +1,83 @@
+"""Convolutions and linear layers, with PyTorch's defaults."""
+
+from jaxtyping import Array
+
+from dn50_jax.layers.base import Features, Layer
+from dn50_jax.layers.convolve import convolve
+from dn50_jax.layers.parameters import ZEROS, Initializer, Uniform, parameter
+
+
+class Affine(Layer):
+    """A weight whose last axis is the output, and an optional bias."""
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        torch_axes: tuple[int, ...],
+        fan_in: int,
+        *,
+        bias: bool,
+        init: Initializer | None,
+        is_matrix: bool = True,
+    ) -> None:
+        default = Uniform.for_fan_in(fan_in)
+        self.weight = parameter(shape, init or default, torch_axes=torch_axes, is_matrix=is_matrix)
+        # Every published network that picks its own weights starts its biases at zero.
+        self.bias = parameter(shape[-1:], ZEROS if init else default) if bias else None
+
+    def add_bias(self, x: Array) -> Array:
+        return x if self.bias is None else x + self.bias[...]
+
+
+class Linear(Affine):
+    def __init__(
+        self, inputs: int, outputs: int, *, bias: bool = True, init: Initializer | None = None
+    ) -> None:
+        super().__init__((inputs, outputs), (1, 0), inputs, bias=bias, init=init)
+
+    def __call__(self, x: Array) -> Array:
+        product = self.mode.einsum("pi,io->po", x.reshape(-1, x.shape[-1]), self.weight[...])
+        return self.add_bias(product.reshape(*x.shape[:-1], -1))
+
+
+class Conv(Affine):
+    """A square convolution. Its zero padding keeps the size unless `padding` says otherwise."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        size: int,
+        *,
+        stride: int = 1,
+        padding: int | None = None,
+        dilation: int = 1,
+        groups: int = 1,
+        bias: bool = True,
+        init: Initializer | None = None,
+    ) -> None:
+        shape = (size, size, inputs // groups, outputs)
+        fan_in = size * size * inputs // groups
+        super().__init__(shape, (3, 2, 0, 1), fan_in, bias=bias, init=init, is_matrix=groups == 1)
+        self.stride, self.dilation = stride, dilation
+        self.padding = dilation * (size - 1) // 2 if padding is None else padding
+
+    @classmethod
+    def depthwise(cls, width: int, size: int = 3, *, bias: bool = True) -> "Conv":
+        return cls(width, width, size, groups=width, bias=bias)
+
+    def __call__(self, x: Features) -> Features:
+        geometry = {"padding": self.padding, "stride": self.stride, "dilation": self.dilation}
+        return self.add_bias(convolve(x, self.weight[...], self.mode, **geometry))
+
+
+class TransposedConv(Affine):
+    """The 2×2 transposed convolution of stride 2, which is one matrix product."""
+
+    def __init__(self, inputs: int, outputs: int, *, bias: bool = True) -> None:
+        super().__init__((2, 2, inputs, outputs), (2, 3, 0, 1), 4 * outputs, bias=bias, init=None)
+
+    def __call__(self, x: Features) -> Features:
+        batch, height, width, _ = x.shape
+        patches = self.mode.einsum("bhwi,yxio->bhywxo", x, self.weight[...])
+        return self.add_bias(patches.reshape(batch, 2 * height, 2 * width, -1))

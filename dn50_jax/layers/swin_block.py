@@ -1,0 +1,76 @@
+"""Swin's transformer block, and what differs from block to block in a stack of them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from dn50_jax.layers.activations import gelu
+from dn50_jax.layers.base import Features, Layer, Mode
+from dn50_jax.layers.linear import Linear
+from dn50_jax.layers.norms import LayerNorm
+from dn50_jax.layers.parameters import Initializer
+from dn50_jax.layers.strips import in_chunks
+from dn50_jax.layers.window_attention import IndexedWindowAttention, WindowAttention
+
+
+class Turn(NamedTuple):
+    """One block's shift, and its stochastic depth: a factor per branch and image, or None."""
+
+    shift: Array
+    survival: Array | None = None
+
+    def drop(self, branch: int, update: Features) -> Features:
+        return (
+            update if self.survival is None else update * self.survival[branch, :, None, None, None]
+        )
+
+
+def take_turns(
+    shift: int, drop_rates: Sequence[float] | np.ndarray, batch: int, key: Array | None, mode: Mode
+) -> Turn:
+    """A row for each block of a stack. Every second block shifts."""
+    shifts = shift * (jnp.arange(len(drop_rates)) % 2)
+    if key is None or not mode.training or not np.any(drop_rates):
+        return Turn(shifts)
+    keep = 1 - jnp.asarray(drop_rates)[:, None, None]
+    return Turn(shifts, jax.random.bernoulli(key, keep, (len(drop_rates), 2, batch)) / keep)
+
+
+def split_key(key: Array | None, count: int) -> list[Array | None]:
+    return [None] * count if key is None else list(jax.random.split(key, count))
+
+
+class Mlp(Layer):
+    def __init__(self, width: int, hidden: int, init: Initializer | None) -> None:
+        self.fc1, self.fc2 = Linear(width, hidden, init=init), Linear(hidden, width, init=init)
+        self.hidden = hidden
+
+    @jax.named_scope("mlp")
+    def __call__(self, x: Features, norm: LayerNorm) -> Features:
+        def transform(rows: Array) -> Array:
+            return self.fc2(gelu(self.fc1(norm(rows))))
+
+        rows = x.reshape(-1, *x.shape[2:])
+        return in_chunks(transform, (rows,), x.shape[2] * self.hidden, self.mode).reshape(x.shape)
+
+
+class SwinBlock(Layer):
+    attention_type: type[WindowAttention] = IndexedWindowAttention
+    mlp_type = Mlp
+
+    def __init__(
+        self, width: int, heads: int, window: int, expansion: float, init: Initializer | None = None
+    ) -> None:
+        self.norm1, self.attn = LayerNorm(width), self.attention_type(width, heads, window, init)
+        self.norm2, self.mlp = LayerNorm(width), self.mlp_type(width, int(width * expansion), init)
+
+    def __call__(self, x: Features, turn: Turn) -> Features:
+        x += self.mix(self.norm1(x), turn)
+        return x + turn.drop(1, self.mlp(x, self.norm2))
+
+    def mix(self, normalized: Features, turn: Turn) -> Features:
+        return turn.drop(0, self.attn(normalized, turn.shift))

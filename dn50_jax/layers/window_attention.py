@@ -1,0 +1,69 @@
+"""The one attention within windows, which six networks share."""
+
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from dn50_jax.layers import windows
+from dn50_jax.layers.base import Features, Layer, Mode
+from dn50_jax.layers.linear import Linear
+from dn50_jax.layers.parameters import Initializer, Normal, parameter
+from dn50_jax.layers.resample import pad_to_multiple
+from dn50_jax.layers.strips import in_chunks
+from dn50_jax.layers.windows import Windows
+
+TRANSFORMER_INIT = Normal(0.02)
+
+
+def attend_in_windows(
+    queries: Windows, keys: Windows, values: Windows, bias: Array, mode: Mode
+) -> Windows:
+    """`bias` ends in (heads, queries, keys), and so gives the number of heads."""
+    heads = bias.shape[-3]
+    q, k, v = (x.reshape(*x.shape[:2], heads, -1) for x in (queries, keys, values))
+    logits = mode.einsum("wqhc,wkhc->whqk", q * q.shape[-1] ** -0.5, k) + bias
+    attended = mode.einsum("whqk,wkhc->whqc", jax.nn.softmax(logits), v)
+    return attended.swapaxes(1, 2).reshape(queries.shape)
+
+
+class WindowAttention(Layer):
+    """Swin's attention. The shift is a traced value, so that one compiled block serves all."""
+
+    torch_names = {"table": "relative_position_bias_table"}
+    mask_penalty = windows.MASK_PENALTY
+
+    def __init__(self, width: int, heads: int, window: int, init: Initializer | None) -> None:
+        if width % heads:
+            raise ValueError(f"{heads} heads do not divide a width of {width}")
+        self.qkv, self.proj = Linear(width, 3 * width, init=init), Linear(width, width, init=init)
+        self.table = parameter(((2 * window - 1) ** 2, heads), TRANSFORMER_INIT)
+        self.window = window
+
+    @jax.named_scope("window_attention")
+    def __call__(self, x: Features, shift: Array) -> Features:
+        """Zeros pad x to whole windows, and take part in the attention."""
+        window, padded = self.window, pad_to_multiple(x, self.window, "constant")
+        batch, height, width, _ = padded.shape
+        tokens = windows.partition(jnp.roll(padded, (-shift, -shift), (1, 2)), window)
+        labels = jnp.tile(windows.region_labels(height, width, window, shift), (batch, 1))
+        bias = self.table[...].T[:, windows.relative_index(window)]
+
+        def attend(tokens: Windows, labels: Array) -> Windows:
+            are_neighbours = labels[:, None, :, None] == labels[:, None, None, :]
+            masked = bias + jnp.where(are_neighbours, 0, self.mask_penalty)
+            queries, keys, values = jnp.split(self.qkv(tokens), 3, axis=-1)
+            return self.proj(attend_in_windows(queries, keys, values, masked, self.mode))
+
+        attended = in_chunks(attend, (tokens, labels), bias.size + 3 * tokens[0].size, self.mode)
+        rolled = windows.reassemble(attended, window, height, width)
+        return jnp.roll(rolled, (shift, shift), (1, 2))[:, : x.shape[1], : x.shape[2]]
+
+
+class IndexedWindowAttention(WindowAttention):
+    """For the networks whose PyTorch classes store the table's index in every block."""
+
+    def torch_buffers(self) -> Mapping[str, np.ndarray]:
+        return {"relative_position_index": windows.relative_index(self.window)}

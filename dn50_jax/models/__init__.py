@@ -1,0 +1,79 @@
+"""The table of networks."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any
+
+from dn50_jax.errors import UserError
+from dn50_jax.models.akdt import AKDTConfig
+from dn50_jax.models.base import Config, Network
+from dn50_jax.models.ctmp import CTMPConfig
+from dn50_jax.models.ffdnet import FFDNetConfig
+from dn50_jax.models.hat import HATConfig
+from dn50_jax.models.hybrid import HybridConfig
+from dn50_jax.models.mambairv2 import MambaIRv2Config
+from dn50_jax.models.nafnet import NAFNetConfig
+from dn50_jax.models.optdenoiser import OptDenoiserConfig
+from dn50_jax.models.optimaldiff import OptiMalDiffConfig
+from dn50_jax.models.promptir import PromptIRConfig, PromptIRDn50Config
+from dn50_jax.models.pureformer import PureformerConfig
+from dn50_jax.models.rcan import RCANConfig
+from dn50_jax.models.refusion import RefusionConfig
+from dn50_jax.models.restormer import RestormerConfig
+from dn50_jax.models.scunet import SCUNetConfig
+from dn50_jax.models.sgn import SGNConfig
+from dn50_jax.models.swift import SwiftConfig
+from dn50_jax.models.swinir import SwinIRConfig
+from dn50_jax.models.time_unet import TimeUNetConfig
+from dn50_jax.models.unet import UNetConfig
+from dn50_jax.models.xformer import XformerConfig
+from dn50_jax.plain_data import from_plain
+
+__all__ = ["ARCHITECTURES", "Config", "Network", "architecture_of", "config_class", "configure"]
+
+# A state dict goes to the first that recognises it, so a variant stands before its parent.
+ARCHITECTURES: dict[str, type[Config]] = {
+    "swift": SwiftConfig,
+    "hybrid": HybridConfig,
+    "xformer": XformerConfig,
+    "ctmp": CTMPConfig,
+    "promptir": PromptIRConfig,
+    "promptir_dn50": PromptIRDn50Config,
+    "pureformer": PureformerConfig,
+    "akdt": AKDTConfig,
+    "restormer": RestormerConfig,
+    "refusion": RefusionConfig,
+    "optimaldiff": OptiMalDiffConfig,
+    "nafnet": NAFNetConfig,
+    "mambairv2": MambaIRv2Config,
+    "hat": HATConfig,
+    "swinir": SwinIRConfig,
+    "scunet": SCUNetConfig,
+    "optdenoiser": OptDenoiserConfig,
+    "time_unet": TimeUNetConfig,
+    "rcan": RCANConfig,
+    "unet": UNetConfig,
+    "sgn": SGNConfig,
+    "ffdnet": FFDNetConfig,
+}
+
+
+def config_class(architecture: str) -> type[Config]:
+    if architecture not in ARCHITECTURES:
+        choices = difflib.get_close_matches(architecture, ARCHITECTURES) or ARCHITECTURES
+        raise UserError(f"no network is called {architecture!r}; try {', '.join(choices)}")
+    return ARCHITECTURES[architecture]
+
+
+def configure(
+    architecture: str, preset: str | None = None, sizes: Mapping[str, Any] | None = None
+) -> Config:
+    """A network's published config, changed first by `sizes` and then by `preset`."""
+    config = from_plain(config_class(architecture), sizes or {}, architecture)
+    if preset is not None and preset not in config.presets:
+        raise UserError(f"{architecture} has no preset {preset!r}; try {', '.join(config.presets)}")
+    return config.preset(preset) if preset else config
+
+
+def architecture_of(config: Config) -> str:
+    return next(name for name, kind in ARCHITECTURES.items() if kind is type(config))

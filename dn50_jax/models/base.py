@@ -1,0 +1,120 @@
+"""What every network has in common: a frozen config, and one way to be called."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, ArrayLike, Float
+
+from dn50_jax.layers.base import Layer
+from dn50_jax.layers.parameters import initialize
+from dn50_jax.layers.resample import pad_to_multiple
+from dn50_jax.models.shapes import Shapes
+
+Images = Float[Array, "batch height width 3"]
+# One standard deviation per image, on the images' own scale of 0 to 1.
+Levels = Float[Array, "batch"]
+
+Key = Array | None
+
+CHALLENGE_SIGMA = 50.0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    """A network's sizes. The defaults are the published ones."""
+
+    __pydantic_config__ = {"extra": "forbid"}
+
+    # Named changes to the fields. Every network has `tiny`, for demos and tests.
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]]
+    # Whether most PyTorch checkpoints of this network were trained on clipped noise.
+    usually_clipped: ClassVar[bool] = True
+    # False for a variant that has just the same keys as another network.
+    is_recognized_unaided: ClassVar[bool] = True
+    # Whether the network reads σ.
+    takes_sigma: ClassVar[bool] = False
+    # Whether it has statistics of the whole input, and so prefers its training patch size.
+    pools_globally: ClassVar[bool] = False
+
+    @property
+    def size_multiple(self) -> int:
+        return 1
+
+    @property
+    def min_size(self) -> int:
+        return self.size_multiple
+
+    @property
+    def padding(self) -> str:
+        """How an image is extended to a size that the network takes, as one of NumPy's modes."""
+        return "reflect"
+
+    def preferred_tile(self, training_patch: int | None) -> int | None:
+        return training_patch if self.pools_globally else None
+
+    def sigma_for(self, picture: np.ndarray, sigma: float) -> float:
+        """The σ to call the network with, for a picture whose noise has `sigma`."""
+        return sigma
+
+    def preset(self, name: str) -> Self:
+        return dataclasses.replace(self, **self.presets[name])
+
+    @classmethod
+    def from_shapes(cls, shapes: Shapes) -> Self | None:
+        """The config of a PyTorch state dict, or None if it belongs to another network."""
+        return None
+
+    def declare(self) -> "Network":
+        """The network, with shapes in place of its parameters."""
+        raise NotImplementedError
+
+    def build(self, seed: int = 0) -> "Network":
+        """The network, freshly initialised."""
+        network = self.declare()
+        initialize(network, seed)
+        return network
+
+
+class Network(Layer):
+    """Maps noisy images to clean ones. Subclasses write `forward`."""
+
+    config: Config
+
+    def __call__(
+        self, x: Images, sigma: ArrayLike | None = None, key: Array | None = None
+    ) -> Images:
+        """Denoises NHWC floats in [0, 1], of any size.
+
+        `sigma` is on the scale of 0 to 255: one number, or one per image. It defaults to 50.
+        `key` drives whatever is random. Without one, two calls agree.
+        """
+        if x.ndim != 4 or x.shape[-1] != 3 or not jnp.issubdtype(x.dtype, jnp.floating):
+            raise ValueError(f"expected floats of shape (N, H, W, 3), got {x.dtype}{x.shape}")
+        batch, height, width, _ = x.shape
+        config = self.config
+        padded = pad_to_multiple(
+            jnp.asarray(x, jnp.float32), config.size_multiple, config.padding, config.min_size
+        )
+        levels = jnp.asarray(CHALLENGE_SIGMA if sigma is None else sigma, jnp.float32) / 255
+        clean = self.forward(padded, jnp.broadcast_to(levels, (batch,)), key)
+        return clean[:, :height, :width].astype(x.dtype)
+
+    def forward(self, x: Images, levels: Levels, key: Key) -> Images:
+        """The network proper, on float32 images of a size that it takes."""
+        raise NotImplementedError
+
+    def one_pass(self, x: Images) -> Images:
+        """The unit of work: for a sampler, one of its many steps."""
+        return self(x)
+
+    def set_mode(self, **changes: Any) -> Self:
+        """Changes fields of `Mode`, such as the precision, in every layer."""
+        mode = dataclasses.replace(self.mode, **changes)
+        for _, module in nnx.iter_modules(self):
+            if isinstance(module, Layer):
+                module.mode = mode
+        return self

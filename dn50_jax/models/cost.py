@@ -1,0 +1,34 @@
+"""Counts a network's arithmetic from its traced program."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import jaxprs_in_params
+
+from dn50_jax.models.base import Network
+
+
+def multiply_accumulates(network: Network, side: int) -> int:
+    """In the convolutions and matrix products of one square image."""
+    image = jax.ShapeDtypeStruct((1, side, side, 3), jnp.float32)
+    # A CPU's forms hide depthwise convolutions in elementwise loops, and repeat halo rows.
+    standard = jax.tree.map(lambda leaf: leaf, network).set_mode(backend="gpu")
+    return _count(jax.make_jaxpr(lambda network, x: network.one_pass(x))(standard, image).jaxpr)
+
+
+def _count(program: Any) -> int:
+    total = 0
+    for operation in program.eqns:
+        name, settings = operation.primitive.name, operation.params
+        if name == "dot_general":
+            (summed_axes, _), _ = settings["dimension_numbers"]
+            terms = math.prod(operation.invars[0].aval.shape[axis] for axis in summed_axes)
+            total += terms * operation.outvars[0].aval.size
+        elif name == "conv_general_dilated":
+            total += math.prod(operation.invars[1].aval.shape[:3]) * operation.outvars[0].aval.size
+        else:
+            repeats = settings["length"] if name == "scan" else 1
+            total += repeats * sum(map(_count, jaxprs_in_params(settings)))
+    return total

@@ -1,0 +1,20 @@
+"""Several networks behind the call of one."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, ArrayLike
+
+from dn50_jax.models.base import Images, Network
+
+
+class WeightedMean(nnx.Module):
+    def __init__(self, networks: Sequence[Network], weights: Sequence[float]) -> None:
+        self.networks, self.weights = nnx.List(networks), tuple(weights)
+
+    def __call__(
+        self, x: Images, sigma: ArrayLike | None = None, key: Array | None = None
+    ) -> Images:
+        outputs = jnp.stack([network(x, sigma, key) for network in self.networks])
+        return jnp.average(outputs, axis=0, weights=jnp.array(self.weights)).astype(x.dtype)

@@ -1,0 +1,78 @@
+"""NAFNet (Chen et al., 2022): a U-Net whose only nonlinearity is a product."""
+
+import dataclasses
+from typing import Any, Self
+
+from pydantic import PositiveInt
+
+from dn50_jax.layers.naf_block import NAFBlock, NAFShape
+from dn50_jax.layers.stack import Stack
+from dn50_jax.layers.tlc import WINDOWS_PER_TILE, window_at_level
+from dn50_jax.models.base import Config, Images, Key, Levels, Network
+from dn50_jax.models.shapes import Shapes
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NAFShapeConfig(Config):
+    """The sizes of any network of NAFNet's shape."""
+
+    width: int = 64
+    encoder_blocks: tuple[int, ...] = (2, 2, 4, 8)
+    middle_blocks: int = 12
+    decoder_blocks: tuple[int, ...] = (2, 2, 2, 2)
+
+    presets = {
+        "tiny": {"width": 16, "encoder_blocks": (1,), "middle_blocks": 1, "decoder_blocks": (1,)}
+    }
+    padding = "constant"
+    pools_globally = True
+
+    @property
+    def size_multiple(self) -> int:
+        return 2 ** len(self.encoder_blocks)
+
+    @property
+    def layout(self) -> tuple[int, tuple[int, ...], int, tuple[int, ...]]:
+        return self.width, self.encoder_blocks, self.middle_blocks, self.decoder_blocks
+
+    @staticmethod
+    def read_sizes(shapes: Shapes, blocks_key: str = "") -> dict[str, Any]:
+        levels = range(shapes.count("downs"))
+        return {
+            "width": shapes.outputs("intro"),
+            "encoder_blocks": shapes.counts("encoders.{}" + blocks_key, levels),
+            "middle_blocks": shapes.count("middle_blks" + blocks_key),
+            "decoder_blocks": shapes.counts("decoders.{}" + blocks_key, levels),
+        }
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NAFNetConfig(NAFShapeConfig):
+    # The side of the local pooling window at full resolution, usually 1.5 training patches.
+    tlc_window: PositiveInt | None = None
+
+    def preferred_tile(self, training_patch: int | None) -> int | None:
+        return WINDOWS_PER_TILE * self.tlc_window if self.tlc_window else training_patch
+
+    @classmethod
+    def from_shapes(cls, shapes: Shapes) -> Self | None:
+        is_nafnet = shapes.has("intro") and shapes.find(".sca.1.weight")
+        return cls(**cls.read_sizes(shapes)) if is_nafnet else None
+
+    def declare(self) -> "NAFNet":
+        return NAFNet(self)
+
+
+class NAFNet(Network):
+    torch_names = {"residual": ""}
+
+    def __init__(self, config: NAFNetConfig) -> None:
+        def stage(level: int, depth: int) -> Stack:
+            window = window_at_level(config.tlc_window, level)
+            return Stack(NAFBlock(config.width << level, window), depth)
+
+        self.config = config
+        self.residual = NAFShape(*config.layout, stage)
+
+    def forward(self, x: Images, levels: Levels, key: Key) -> Images:
+        return x + self.residual(x)

@@ -1,0 +1,42 @@
+"""Reads sizes off the keys and shapes of a PyTorch state dict."""
+
+import re
+from collections.abc import Iterable
+
+
+class Shapes(dict[str, tuple[int, ...]]):
+    def count(self, prefix: str) -> int:
+        """The length of the numbered list of modules at `prefix`."""
+        numbered = re.compile(re.escape(prefix) + r"\.(\d{1,3})\.")
+        return 1 + max((int(m[1]) for key in self if (m := numbered.match(key))), default=-1)
+
+    def counts(self, pattern: str, indices: Iterable[int]) -> tuple[int, ...]:
+        return tuple(self.count(pattern.format(index)) for index in indices)
+
+    def find(self, ending: str) -> tuple[int, ...] | None:
+        """The shape of the first tensor whose key ends this way."""
+        return next((shape for key, shape in self.items() if key.endswith(ending)), None)
+
+    def has(self, prefix: str) -> bool:
+        return any(key.startswith(f"{prefix}.") for key in self)
+
+    def under(self, prefix: str) -> "Shapes":
+        """The state dict of the module at `prefix`."""
+        start = f"{prefix}."
+        return Shapes({k.removeprefix(start): v for k, v in self.items() if k.startswith(start)})
+
+    def outputs(self, layer: str) -> int:
+        return self[f"{layer}.weight"][0]
+
+    def inputs(self, layer: str) -> int:
+        return self[f"{layer}.weight"][1]
+
+    def expansion(self, *contractions: str) -> float:
+        """The roundest ratio that gives the hidden width of every layer with these names."""
+        endings = tuple(f"{name}.weight" for name in contractions)
+        widths = {shape[:2] for key, shape in self.items() if key.endswith(endings)}
+        lowest = max(hidden / width for width, hidden in widths)
+        # 2.66 comes first because small networks cannot tell it from its neighbours.
+        candidates = [2.66, *(round(lowest + 0.49 * 10**-n, n) for n in range(7))]
+        fitting = (r for r in candidates if all(int(w * r) == hidden for w, hidden in widths))
+        return next(fitting, lowest)

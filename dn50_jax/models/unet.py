@@ -1,0 +1,61 @@
+"""The plain U-Net (Ronneberger et al., 2015), with a sigmoid at its end."""
+
+import dataclasses
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+
+from dn50_jax.layers.linear import Conv, TransposedConv
+from dn50_jax.layers.resample import max_pool
+from dn50_jax.layers.stack import Chain
+from dn50_jax.models.base import Config, Images, Key, Levels, Network
+from dn50_jax.models.shapes import Shapes
+
+LEVELS = (1, 2, 3, 4)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class UNetConfig(Config):
+    width: int = 64
+
+    presets = {"tiny": {"width": 8}}
+
+    @property
+    def size_multiple(self) -> int:
+        return 2 ** len(LEVELS)
+
+    @classmethod
+    def from_shapes(cls, shapes: Shapes) -> Self | None:
+        is_unet = shapes.has("enc1") and shapes.has("upconv4")
+        return cls(width=shapes.outputs("enc1.0")) if is_unet else None
+
+    def declare(self) -> "UNet":
+        return UNet(self)
+
+
+def _double_conv(inputs: int, outputs: int) -> Chain:
+    return Chain(Conv(inputs, outputs, 3), jax.nn.relu, Conv(outputs, outputs, 3), jax.nn.relu)
+
+
+class UNet(Network):
+    def __init__(self, config: UNetConfig) -> None:
+        self.config, inputs = config, 3
+        for level in LEVELS:
+            width = config.width << (level - 1)
+            setattr(self, f"enc{level}", _double_conv(inputs, width))
+            setattr(self, f"upconv{level}", TransposedConv(2 * width, width))
+            setattr(self, f"dec{level}", _double_conv(2 * width, width))
+            inputs = width
+        self.bottleneck, self.out_conv = _double_conv(inputs, 2 * inputs), Conv(config.width, 3, 1)
+
+    def forward(self, x: Images, levels: Levels, key: Key) -> Images:
+        skips = []
+        for level in LEVELS:
+            skips.append(getattr(self, f"enc{level}")(x))
+            x = max_pool(skips[-1])
+        x = self.bottleneck(x)
+        for level in reversed(LEVELS):
+            joined = jnp.concatenate([getattr(self, f"upconv{level}")(x), skips.pop()], -1)
+            x = getattr(self, f"dec{level}")(joined)
+        return jax.nn.sigmoid(self.out_conv(x))

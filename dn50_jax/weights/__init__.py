@@ -1,0 +1,1 @@
+"""The file format, PyTorch checkpoints, and published and bundled weights."""

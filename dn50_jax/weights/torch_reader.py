@@ -1,0 +1,157 @@
+"""Reads what `torch.save` wrote, without PyTorch and without running anything from the file."""
+
+import collections
+import dataclasses
+import functools
+import io
+import math
+import pickle
+import struct
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+import ml_dtypes
+import numpy as np
+
+from dn50_jax.errors import UserError
+
+LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+STORAGE_TYPES: dict[str, Any] = {
+    "FloatStorage": np.float32,
+    "HalfStorage": np.float16,
+    "BFloat16Storage": ml_dtypes.bfloat16,
+    "DoubleStorage": np.float64,
+    "LongStorage": np.int64,
+    "IntStorage": np.int32,
+    "ShortStorage": np.int16,
+    "CharStorage": np.int8,
+    "ByteStorage": np.uint8,
+    "BoolStorage": np.bool_,
+    "UntypedStorage": np.uint8,
+    "ComplexFloatStorage": np.complex64,
+    "ComplexDoubleStorage": np.complex128,
+}
+
+
+class Foreign:
+    """Stands in for every class and function that is not a tensor's. It does nothing."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        pass
+
+    def _ignore(self, *arguments: Any) -> None:
+        pass
+
+    __call__ = __setstate__ = __setitem__ = append = extend = add = _ignore
+
+
+@dataclasses.dataclass(frozen=True)
+class _Storage:
+    key: str
+    dtype: np.dtype
+
+
+@dataclasses.dataclass(frozen=True)
+class _Tensor:
+    storage: _Storage
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def view(self, content: bytes) -> np.ndarray:
+        dtype = self.storage.dtype
+        if math.prod(self.shape) * dtype.itemsize > len(content):
+            # An expanded tensor. No weight is one, and copying it could take any amount of memory.
+            return np.zeros(0, dtype)
+        strides = [stride * dtype.itemsize for stride in self.strides]
+        # NumPy checks that the view lies within the buffer.
+        return np.ndarray(self.shape, dtype, content, self.offset * dtype.itemsize, strides)
+
+
+# The Python unpickler: the C one allocates as large a memo as a damaged index asks for.
+class _Unpickler(pickle._Unpickler):
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file, encoding="latin1")
+        self.storages: dict[str, _Storage] = {}
+
+    def find_class(self, module: str, name: str) -> Any:
+        # Functions and classes are made afresh, because a pickle can set their attributes.
+        if (module, name) == ("collections", "OrderedDict"):
+            return collections.OrderedDict
+        if module.partition(".")[0] == "torch":
+            if name in STORAGE_TYPES:
+                return name
+            if name in ("_rebuild_tensor", "_rebuild_tensor_v2"):
+                return lambda *arguments: _Tensor(*arguments[:4])
+            if name in ("_rebuild_parameter", "_rebuild_parameter_with_state"):
+                return lambda tensor, *rest: tensor
+        return type("Foreign", (Foreign,), {})
+
+    def persistent_load(self, pid: Any) -> Any:
+        if pid[0] != "storage" or pid[1] not in STORAGE_TYPES:
+            return Foreign()
+        return self.storages.setdefault(pid[2], _Storage(pid[2], np.dtype(STORAGE_TYPES[pid[1]])))
+
+
+def read_torch_file(path: Path) -> dict[str, np.ndarray]:
+    """Every tensor that lies in nested dicts, under its dotted path."""
+    content = path.read_bytes()
+    try:
+        root, read_storage = (_open_zip if content.startswith(b"PK") else _open_legacy)(content)
+        tensors = _flatten(root, "", set())
+        return {
+            key: tensor.view(read_storage(tensor.storage.key)) for key, tensor in tensors.items()
+        }
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+    except Exception as error:  # A damaged pickle can raise anything.
+        raise UserError(
+            f"{path} is not a PyTorch or safetensors file, or is damaged or cut short "
+            f"({type(error).__name__}); copy or download it again"
+        ) from None
+
+
+def _open_zip(content: bytes) -> tuple[Any, Callable[[str], bytes]]:
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    names = archive.namelist()
+    if sum(entry.file_size for entry in archive.infolist()) > 4 * len(content) + 2**24:
+        raise UserError("it is a compressed archive, not a checkpoint; unpack it first")
+    folder = names[0].partition("/")[0]
+    if f"{folder}/constants.pkl" in names:
+        raise UserError("it is a TorchScript program; save the model's state_dict() instead")
+    if f"{folder}/byteorder" in names and archive.read(f"{folder}/byteorder") != b"little":
+        raise UserError("it is big-endian; save it again on a little-endian machine")
+    root = _Unpickler(io.BytesIO(archive.read(f"{folder}/data.pkl"))).load()
+    return root, functools.cache(lambda key: archive.read(f"{folder}/data/{key}"))
+
+
+def _open_legacy(content: bytes) -> tuple[Any, Callable[[str], bytes]]:
+    """Three pickles of preamble, the object, its storages' keys, then each storage in turn."""
+    file = io.BytesIO(content)
+    if _Unpickler(file).load() != LEGACY_MAGIC:
+        raise ValueError("no magic number")
+    _protocol, _system = _Unpickler(file).load(), _Unpickler(file).load()
+    unpickler = _Unpickler(file)
+    root, contents = unpickler.load(), {}
+    for key in _Unpickler(file).load():
+        (count,) = struct.unpack("<Q", file.read(8))
+        size = count * unpickler.storages[key].dtype.itemsize
+        contents[key] = file.read(size)
+        if len(contents[key]) < size:
+            raise EOFError
+    return root, contents.__getitem__
+
+
+def _flatten(node: Any, key: str, seen: set[int]) -> dict[str, _Tensor]:
+    if isinstance(node, _Tensor):
+        return {key: node}
+    if not isinstance(node, dict) or id(node) in seen:
+        return {}
+    seen.add(id(node))
+    tensors = {}
+    for name, child in node.items():
+        if isinstance(name, str):
+            tensors |= _flatten(child, f"{key}.{name}" if key else name, seen)
+    return tensors

@@ -1,0 +1,32 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import jax
+import pytest
+
+# Accelerators default to less than float32 in products.
+jax.config.update("jax_default_matmul_precision", "highest")
+# The tests' programs are small and run once, so compiling is most of their time.
+jax.config.update("jax_disable_most_optimizations", True)
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DN50_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+        patch.delenv("DN50_DATA", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    if not (folder := os.environ.get("DN50_REFERENCE_DATA")):
+        pytest.skip("DN50_REFERENCE_DATA does not name the reference images and checkpoints")
+    return Path(folder)
