@@ -1,0 +1,33 @@
+"""The `dn50` command. Each command imports its work when it runs, so that --help is instant."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from dn50_jax.cli.demo import demo
+from dn50_jax.cli.denoise import denoise
+from dn50_jax.cli.scoring import evaluate, noise
+from dn50_jax.cli.weights import convert, models
+from dn50_jax.console import command_line
+from dn50_jax.errors import UserError
+
+app = typer.Typer(
+    help="Removes Gaussian noise from pictures. To train, see `python -m dn50_jax.main --help`.",
+    add_completion=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (denoise, demo, evaluate, noise, convert, models):
+    app.command()(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    with command_line():
+        try:
+            status = typer.main.get_command(app).main(words, "dn50", standalone_mode=False)
+        except typer.TyperException as error:
+            raise UserError(f"{error.format_message()} See --help.") from None
+    if status:
+        sys.exit(status)

@@ -1,0 +1,3 @@
+from dn50_jax.cli import main
+
+main()

@@ -1,0 +1,63 @@
+"""`dn50 convert` and `dn50 models`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dn50_jax.cli import options
+from dn50_jax.console import printable
+from dn50_jax.errors import UserError
+
+
+def convert(
+    checkpoint: Annotated[str, Argument(help=options.WEIGHTS_HELP)],
+    output: Annotated[
+        Path, Option("--output", "-o", help="FILE.safetensors, or FILE.pth to go back to PyTorch.")
+    ],
+    arch: options.Arch = None,
+    sigma: Annotated[float | None, Option(help="The σ that the checkpoint learnt.")] = None,
+    trained_on: options.TrainedOn = None,
+    patch: Annotated[
+        int | None, Option(min=1, help="Its training patch, which the default tile follows.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", metavar="FIELD=VALUE", help="An option of the network: tlc_window=384."),
+    ] = None,
+) -> None:
+    """Convert a PyTorch checkpoint to a self-describing file, or back."""
+    options.check_result_path(output, ".safetensors", ".pth", ".pt")
+    if output.exists() and Path(checkpoint).exists() and output.samefile(checkpoint):
+        raise UserError(f"{output} is the checkpoint itself; choose another output")
+
+    from dn50_jax.noise import check_sigma
+    from dn50_jax.plain_data import parse_value
+    from dn50_jax.weights.export import adjusted, export
+    from dn50_jax.weights.loading import load_weights
+
+    weights = load_weights(checkpoint, arch=arch, sigma=check_sigma(sigma), trained_on=trained_on)
+    parts = (assignment.partition("=") for assignment in assignments or ())
+    changes = {field: parse_value(text) for field, _, text in parts}
+    export(adjusted(weights, options=changes, patch=patch), output)
+    print(printable(str(output)))
+
+
+def models() -> None:
+    """List the networks at their published sizes, and the weights known by name."""
+    from dn50_jax.layers.parameters import count_parameters
+    from dn50_jax.models import ARCHITECTURES
+    from dn50_jax.models.cost import multiply_accumulates
+    from dn50_jax.weights.published import PUBLISHED
+
+    print(f"{'network':<15}{'parameters':>12}{'GMAC at 256²':>14}  weights")
+    for name, kind in ARCHITECTURES.items():
+        network = kind().declare()
+        known = [
+            f"{label}: {entry.licence}"
+            for label, entry in PUBLISHED.items()
+            if entry.architecture == name
+        ]
+        weights = "default, fast: bundled" if name == "swift" else "; ".join(known)
+        cost = multiply_accumulates(network, 256) / 1e9
+        print(f"{name:<15}{count_parameters(network):>12,}{cost:>14.1f}  {weights}".rstrip())

@@ -1,0 +1,1 @@
+"""The Denoiser, with its tiling and self-ensemble, and scoring."""

@@ -1,0 +1,73 @@
+"""Decides where each input's result goes, so that nothing is overwritten by accident."""
+
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from dn50_jax.errors import UserError
+from dn50_jax.images import images_at
+
+
+class Transfer(NamedTuple):
+    source: Path
+    target: Path
+
+
+def plan_transfers(
+    inputs: Sequence[Path],
+    output: Path,
+    *,
+    suffix: str | None = None,
+    overwrite: bool = False,
+    skip_existing: bool = False,
+) -> list[Transfer]:
+    """One file goes to the file `output`. Anything else is mirrored under the folder `output`."""
+    found = {path: images_at(path) for path in inputs}
+    if len(inputs) == 1 and inputs[0].is_file() and output.suffix and not output.is_dir():
+        transfers = [Transfer(inputs[0], output)]
+    else:
+        transfers = [
+            Transfer(source, target.with_suffix(suffix) if suffix else target)
+            for path, files in found.items()
+            for source, target in _mirror(path, files, output, by_name=len(found) > 1)
+        ]
+    for folder in {transfer.target.parent for transfer in transfers}:
+        if not (nearest := next(p for p in (folder, *folder.parents) if p.exists())).is_dir():
+            raise UserError(f"{nearest} is a file, where the results need a folder")
+    _check_distinct(transfers)
+    if skip_existing:
+        return [transfer for transfer in transfers if not transfer.target.exists()]
+    if not overwrite:
+        originals = {_identity(file) for files in found.values() for file in files.values()} - {
+            None
+        }
+        for transfer in transfers:
+            if _identity(transfer.target) in originals:
+                raise UserError(f"{transfer.target} is among the inputs; choose another output")
+    return transfers
+
+
+def _mirror(path: Path, files: dict[Path, Path], output: Path, *, by_name: bool) -> list[Transfer]:
+    root, results = path.resolve(), output.resolve()
+    folder = output / root.name if by_name and path.is_dir() else output
+    return [
+        Transfer(file, folder / relative)
+        for relative, file in files.items()
+        # Earlier results, inside the input folder, are not denoised a second time.
+        if not (root in results.parents and results in (root / relative).parents)
+    ]
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    """The same for every link to a file, and for every spelling of its name."""
+    return (path.stat().st_dev, path.stat().st_ino) if path.exists() else None
+
+
+def _check_distinct(transfers: Sequence[Transfer]) -> None:
+    sources: dict[str, Path] = {}
+    for source, target in transfers:
+        # Names that differ only in case or accent form are one file on many disks.
+        other = sources.setdefault(unicodedata.normalize("NFC", str(target)).casefold(), source)
+        if other != source:
+            raise UserError(f"{other} and {source} would both be saved as {target}; rename one")

@@ -1,0 +1,104 @@
+"""Runs one network over an image of any size, tile by tile, on all local devices."""
+
+import collections
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+
+from dn50_jax.inference.self_ensemble import self_ensemble
+from dn50_jax.inference.tiling import Grid, Span
+from dn50_jax.layers.blueprint import Parameters, take_apart
+from dn50_jax.models.base import Images
+from dn50_jax.noise import to_unit
+from dn50_jax.plan import Member
+from dn50_jax.sharding import COPIED, SPLIT, copy_to_all, data_mesh, split_batch
+from dn50_jax.weights.file_format import Trained
+
+# Small tiles and views are batched up to this many pixels on each device.
+PIXELS_AT_ONCE = {"cpu": 256**2, "accelerator": 1024**2}
+# The mean distance, in σ, by which noise had overshot black or white where it was clipped.
+CLIPPED_TAIL = 0.65
+
+Tile = tuple[Span, Span]
+
+
+class Runner:
+    def __init__(self, trained: Trained, member: Member, *, correct_clipping: bool) -> None:
+        self.member, self.trained_for = member, trained.trained_for
+        self.config = trained.network.config
+        tile = self.config.preferred_tile(self.trained_for.patch)
+        self.grids = [Grid.resolve(tiling, tile) for tiling in member.tilings]
+        self.corrects_clipping = correct_clipping and not self.trained_for.clipped
+        self._mesh = data_mesh()
+        self._pixels_at_once = PIXELS_AT_ONCE[
+            "cpu" if trained.network.mode.on_cpu else "accelerator"
+        ]
+        self._blueprint, parameters = take_apart(trained.network)
+        self._parameters = copy_to_all(parameters, self._mesh)
+        specs = {"in_specs": (COPIED, SPLIT, COPIED), "out_specs": SPLIT}
+        sharded = jax.shard_map(self._denoise_tiles, mesh=self._mesh, check_vma=False, **specs)
+        self._compiled = jax.jit(sharded)
+
+    def count_tiles(self, height: int, width: int) -> int:
+        return sum(len(grid.tiles(height, width)) for grid in self.grids)
+
+    def accumulate(
+        self,
+        noisy: np.ndarray,
+        sigma: float,
+        total: np.ndarray,
+        weight: float,
+        advance: Callable[[int], object],
+    ) -> None:
+        """Adds `weight` times the denoised image to `total`. Only tiles go to the device."""
+        pending: collections.deque[tuple[Sequence[Tile], jax.Array]] = collections.deque()
+
+        def blend_oldest() -> None:
+            tiles, outputs = pending.popleft()
+            for (rows, columns), output in zip(tiles, np.asarray(outputs), strict=False):
+                shares = np.outer(rows.weights, columns.weights * (weight / len(self.grids)))
+                inside = output[: len(rows.weights), : len(columns.weights)]
+                # Channels repeat along the row, so that NumPy's inner loop is a long one.
+                total[rows.extent, columns.extent] += inside * shares.repeat(3).reshape(
+                    inside.shape
+                )
+            advance(len(tiles))
+
+        for grid in self.grids:
+            shape, tiles = grid.tile_shape(*noisy.shape[:2]), grid.tiles(*noisy.shape[:2])
+            pixels = shape[0] * shape[1] * self.member.self_ensemble
+            per_device = max(1, self._pixels_at_once // pixels) if len(tiles) > 1 else 1
+            size = per_device * self._mesh.size
+            for start in range(0, len(tiles), size):
+                group, batch = tiles[start : start + size], np.zeros((size, *shape, 3), np.float32)
+                for slot, tile in zip(batch, group, strict=False):
+                    slot[...] = self._cut(noisy, tile, shape)
+                on_device = split_batch(batch, self._mesh)
+                pending.append((group, self._compiled(self._parameters, on_device, float(sigma))))
+                # The device works on this batch while the host blends the one before.
+                if len(pending) > 1:
+                    blend_oldest()
+        blend_oldest()
+
+    @staticmethod
+    def _cut(noisy: np.ndarray, tile: Tile, shape: tuple[int, int]) -> np.ndarray:
+        piece = noisy[tile[0].extent, tile[1].extent]
+        missing = (0, shape[0] - piece.shape[0]), (0, shape[1] - piece.shape[1]), (0, 0)
+        return to_unit(np.pad(piece, missing, "reflect"))
+
+    def _denoise_tiles(self, parameters: Parameters, tiles: Images, sigma: jax.Array) -> Images:
+        network = self._blueprint.bind(parameters)
+        if self.corrects_clipping:
+            tiles += CLIPPED_TAIL * sigma / 255 * ((tiles == 1).astype(tiles.dtype) - (tiles == 0))
+        elif self.trained_for.clipped:
+            tiles = tiles.clip(0, 1)
+        # A power of two, which divides the views evenly.
+        at_once = 1 << max(0, (3 * self._pixels_at_once // tiles.size).bit_length() - 1)
+        # Random networks sample as they did in training, but every tile and run gets one key.
+        key = jax.random.key(0)
+
+        def denoise(x: Images) -> Images:
+            return network(x, sigma, key)
+
+        return self_ensemble(denoise, tiles, self.member.self_ensemble, at_once)

@@ -1,0 +1,80 @@
+"""Covers an image with tiles of a few fixed shapes, and blends their results."""
+
+import dataclasses
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dn50_jax.errors import UserError
+from dn50_jax.plan import Tiling
+
+DEFAULT_TILE, DEFAULT_OVERLAP = 512, 32
+# Small images are extended to these shares of a tile. 11/16 suits photographs of 3 : 2.
+SQUARE_SHARES, OBLONG_SHARE = (1 / 8, 1 / 4, 1 / 2), 11 / 16
+SIDE_MULTIPLE = 16
+
+
+class Span(NamedTuple):
+    """A tile's extent along one axis, within the image, and its share of each position there."""
+
+    extent: slice
+    weights: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """A tiling with its defaults filled in."""
+
+    size: int
+    overlap: int
+    blend: str
+
+    @classmethod
+    def resolve(cls, tiling: Tiling, preferred_size: int | None) -> "Grid":
+        size = (preferred_size or DEFAULT_TILE) if tiling.size is None else tiling.size
+        overlap = DEFAULT_OVERLAP if tiling.overlap is None else tiling.overlap
+        if tiling.size is None or tiling.overlap is None:
+            overlap = min(overlap, size // 4)
+        return cls(size, overlap, tiling.blend)
+
+    def __post_init__(self) -> None:
+        if self.size and self.overlap >= self.size:
+            raise UserError(f"an overlap of {self.overlap} needs a tile larger than {self.size}")
+
+    def __str__(self) -> str:
+        tiles = f"tiles of {self.size}, overlap {self.overlap}, {self.blend}"
+        return tiles if self.size else "whole images"
+
+    def tile_shape(self, height: int, width: int) -> tuple[int, int]:
+        """One of at most seven shapes, so that a folder of mixed sizes compiles few programs."""
+        if not self.size:
+            return height, width
+        *squares, oblong = (
+            min(self.size, math.ceil(self.size * share / SIDE_MULTIPLE) * SIDE_MULTIPLE)
+            for share in (*SQUARE_SHARES, OBLONG_SHARE)
+        )
+        for side in squares:
+            if max(height, width) <= side:
+                return side, side
+        rows, columns = (oblong if side <= oblong else self.size for side in (height, width))
+        return rows, columns
+
+    def tiles(self, height: int, width: int) -> list[tuple[Span, Span]]:
+        axes = map(self._spans, (height, width), self.tile_shape(height, width))
+        return list(itertools.product(next(axes), next(axes)))
+
+    def _spans(self, length: int, side: int) -> list[Span]:
+        """The last tile sits flush with the edge. The weights add up to 1 at every position."""
+        if length <= side:
+            return [Span(slice(0, length), np.ones(length, np.float32))]
+        profile = np.ones(side)
+        if self.blend == "tapered" and self.overlap:
+            from_edge = np.minimum(np.arange(side), np.arange(side)[::-1]) + 0.5
+            profile = np.sin(np.pi / 2 * np.minimum(from_edge / self.overlap, 1)) ** 2
+        starts = [*range(0, length - side, side - self.overlap), length - side]
+        extents, total = [slice(start, start + side) for start in starts], np.zeros(length)
+        for extent in extents:
+            total[extent] += profile
+        return [Span(extent, (profile / total[extent]).astype(np.float32)) for extent in extents]
