@@ -1,0 +1,1 @@
+"""Where training images come from, and the Grain pipeline that cuts them into patches."""

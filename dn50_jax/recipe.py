@@ -1,0 +1,170 @@
+"""The plain data that recipes are written in. Importing this does not import JAX."""
+
+import dataclasses
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from dn50_jax.plain_data import record
+from dn50_jax.plan import InferencePlan, Member, Sigma, Tiling
+
+__all__ = [
+    "Augment", "Data", "InferencePlan", "Loss", "Member", "Model", "Noise", "Optimizer", "Phase",
+    "Recipe", "Run", "Schedule", "Source", "Supervised", "Tiling",
+]  # fmt: skip
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Decay = Annotated[float, Field(ge=0, lt=1)]
+
+
+@record
+class Model:
+    """A network: its published sizes, changed first by `sizes` and then by `preset`."""
+
+    architecture: str
+    preset: str | None = None
+    sizes: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+@record
+class Source:
+    """A named collection of images, which `--data` supplies."""
+
+    name: str
+    # Its share of the patches, relative to the others. None gives every image the same chance.
+    weight: PositiveFloat | None = None
+
+
+@record
+class Augment:
+    """Changes to a clean patch. Each share is the chance that a patch gets that change."""
+
+    flips: bool = True
+    rotations: bool = True
+    # Cut from up to twice the side, and reduced.
+    shrink: Share = 0.0
+    # Channels shuffled; saturation and contrast raised.
+    recolor: Share = 0.0
+    # A small piece repeated on a slanted grid, like a façade or a fabric.
+    repeat: Share = 0.0
+
+
+@record
+class Data:
+    sources: Annotated[tuple[Source, ...], Field(min_length=1)] = (Source("div2k"), Source("lsdir"))
+    augment: Augment = Augment()
+
+    def __post_init__(self) -> None:
+        if len({source.weight is None for source in self.sources}) > 1:
+            raise ValueError("give every source a weight, or none")
+
+
+@record
+class Noise:
+    """White Gaussian noise, drawn on the device. σ is on the scale of 0 to 255."""
+
+    sigma: Sigma = 50.0
+    # This share of the patches draws its σ uniformly from `sigma_range` instead.
+    varied: Share = 0.0
+    sigma_range: tuple[Sigma, Sigma] = (0.0, 75.0)
+    # This share is turned grey, and gets the same noise in all three channels.
+    grey: Share = 0.0
+    # Clipped and rounded to 8 bits, as in a file.
+    clipped: bool = True
+
+
+@record
+class Loss:
+    kind: Literal["l1", "l2", "psnr", "wavelet"]
+    weight: PositiveFloat = 1.0
+    # Added to the squared error before `psnr` takes its logarithm.
+    epsilon: PositiveFloat = 1e-8
+
+
+@record
+class Supervised:
+    """Compares the output with the clean patch."""
+
+    # Each entry is a weighted sum of losses. Several entries take turns.
+    losses: Annotated[
+        tuple[Annotated[tuple[Loss, ...], Field(min_length=1)], ...], Field(min_length=1)
+    ] = ((Loss("l1"),),)
+    # The number of equal turns that the run is divided into.
+    turns: PositiveInt = 1
+    kind: Literal["supervised"] = "supervised"
+
+
+@record
+class Optimizer:
+    # Muon's updates are scaled to the size of AdamW's, so the two take similar rates.
+    name: Literal["adamw", "muon"] = "adamw"
+    betas: tuple[Decay, Decay] = (0.9, 0.999)
+    weight_decay: NonNegativeFloat = 0.0
+    clip_norm: PositiveFloat | None = None
+
+
+@record
+class Schedule:
+    """The learning rate: warm-up, hold, then decay. Lengths are shares of the run."""
+
+    rate: PositiveFloat
+    decay: Literal["constant", "cosine", "linear"] = "cosine"
+    warmup: Share = 0.0
+    hold: Share = 0.0
+    # The last rate, as a share of `rate`.
+    floor: Share = 0.0
+
+
+@record
+class Phase:
+    patch: PositiveInt
+    # Over all devices.
+    batch: PositiveInt
+    steps: PositiveInt
+
+
+@record
+class Run:
+    """One network, trained with one optimiser."""
+
+    name: Annotated[str, Field(pattern=r"^[A-Za-z][\w-]*$")]
+    model: Model
+    phases: Annotated[tuple[Phase, ...], Field(min_length=1)]
+    schedule: Schedule
+    # An earlier run, or any weights that `dn50_jax.load` takes. None starts afresh.
+    start: str | None = None
+    # Shell patterns for the dotted names of the parameters that train.
+    trainable: tuple[str, ...] = ("*",)
+    data: Data = Data()
+    noise: Noise = Noise()
+    objective: Supervised = Supervised()
+    optimizer: Optimizer = Optimizer()
+    precision: Literal["float32", "bfloat16"] = "float32"
+    # The decay of the moving average of the weights, which is what gets exported. 0 keeps none.
+    ema: Decay = 0.0
+    # Recompute each block in the backward pass, to save memory.
+    remat: bool = False
+    # Split each device's batch into at most this many equal parts, run in turn.
+    accumulation: PositiveInt = 1
+
+    @property
+    def steps(self) -> int:
+        return sum(phase.steps for phase in self.phases)
+
+
+@record
+class Recipe:
+    runs: tuple[Run, ...]
+    inference: InferencePlan
+    seed: NonNegativeInt = 0
+    log_every: PositiveInt = 100
+    validate_every: PositiveInt = 5000
+    checkpoint_every: PositiveInt = 1000
+
+    def __post_init__(self) -> None:
+        names = [run.name for run in self.runs]
+        if len(set(names)) < len(names):
+            raise ValueError(f"runs need different names, but have {names}")
+        for member in self.inference.members:
+            if member.name not in names:
+                raise ValueError(f"the inference plan names {member.name!r}, which is no run")

@@ -1,0 +1,1 @@
+"""The one trainer, with its objectives, losses, optimisers and checkpoints."""

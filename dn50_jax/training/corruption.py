@@ -1,0 +1,42 @@
+"""Turns a batch of clean uint8 patches into training pairs, on the device."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, UInt8
+
+from dn50_jax.models.base import Images
+from dn50_jax.recipe import Noise
+
+GREY_WEIGHTS = (0.299, 0.587, 0.114)
+
+
+class Pairs(NamedTuple):
+    noisy: Images
+    clean: Images
+    sigma: Float[Array, "batch"]
+
+
+def corrupt(patches: UInt8[Array, "batch height width 3"], noise: Noise, key: Array) -> Pairs:
+    count = len(patches)
+    noise_key, sigma_key, varied_key, grey_key = jax.random.split(key, 4)
+    low, high = noise.sigma_range
+    drawn = jax.random.uniform(sigma_key, (count,), minval=low, maxval=high)
+    sigma = jnp.where(_choose(varied_key, count, noise.varied), drawn, noise.sigma)
+    clean, draws = patches.astype(jnp.float32), jax.random.normal(noise_key, patches.shape)
+    if noise.grey:
+        is_grey = _choose(grey_key, count, noise.grey)[:, None, None, None]
+        luma = (clean * jnp.array(GREY_WEIGHTS)).sum(-1, keepdims=True).round()
+        clean, draws = jnp.where(is_grey, luma, clean), jnp.where(is_grey, draws[..., :1], draws)
+    noisy = clean + sigma[:, None, None, None] * draws
+    if noise.clipped:
+        noisy = noisy.clip(0, 255).round()
+    return Pairs(noisy / 255, clean / 255, sigma)
+
+
+def _choose(key: Array, count: int, share: float) -> Array:
+    """Picks as near to `share` of a batch as can be, which steadies the gradient."""
+    order_key, rounding_key = jax.random.split(key)
+    ranks = jax.random.permutation(order_key, count)
+    return ranks + jax.random.uniform(rounding_key) < share * count

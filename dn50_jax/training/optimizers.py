@@ -1,0 +1,53 @@
+"""Optimisers and learning-rate schedules."""
+
+import math
+from collections.abc import Mapping
+
+import optax
+from optax.contrib import MuonDimensionNumbers
+
+from dn50_jax.layers.parameters import Spec
+from dn50_jax.recipe import Optimizer, Schedule
+
+# The typical size of AdamW's updates, to which Muon's are scaled.
+ADAM_UPDATE_RMS = 0.2
+
+
+def make_optimizer(settings: Optimizer, specs: Mapping[str, Spec]) -> optax.GradientTransformation:
+    """The optimiser at a rate of 1. The step applies the real rate, so no rate recompiles it."""
+    (beta1, beta2), decay = settings.betas, settings.weight_decay
+    if settings.name == "muon":
+        optimizer = optax.contrib.muon(
+            1.0,
+            beta=beta1,
+            weight_decay=decay,
+            adam_b2=beta2,
+            consistent_rms=ADAM_UPDATE_RMS,
+            muon_weight_dimension_numbers=lambda parameters: {
+                name: _matrix_axes(specs[name]) for name in parameters
+            },
+        )
+    else:
+        optimizer = optax.adamw(1.0, beta1, beta2, weight_decay=decay)
+    if settings.clip_norm is None:
+        return optimizer
+    return optax.chain(optax.clip_by_global_norm(settings.clip_norm), optimizer)
+
+
+def _matrix_axes(spec: Spec) -> MuonDimensionNumbers | None:
+    """Counted from the end, so that each block of a stack is a matrix of its own."""
+    if not spec.is_matrix:
+        return None
+    return MuonDimensionNumbers(tuple(range(-len(spec.shape), -1)), -1)
+
+
+def learning_rate(schedule: Schedule, step: int, steps: int) -> float:
+    warmup_steps = schedule.warmup * steps
+    if step < warmup_steps:
+        return schedule.rate * min(1, (step + 1) / warmup_steps)
+    start = warmup_steps + schedule.hold * steps
+    if schedule.decay == "constant" or step < start:
+        return schedule.rate
+    progress = (step - start) / (steps - start)
+    left = 1 - progress if schedule.decay == "linear" else (1 + math.cos(math.pi * progress)) / 2
+    return schedule.rate * (schedule.floor + (1 - schedule.floor) * left)
