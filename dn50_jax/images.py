@@ -10,8 +10,10 @@ import numpy as np
 import pyvips
 from PIL import BmpImagePlugin, Image
 
+from dn50_jax import png
 from dn50_jax.errors import UserError
 from dn50_jax.files import replacing
+from dn50_jax.pixels import split_alpha, to_8_bits
 
 # Above the 200 megapixels of the largest phone cameras.
 MAX_PIXELS = 250_000_000
@@ -33,6 +35,7 @@ _UNSUPPORTED = (
     ".pgm", ".dng", ".raw", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2", ".pef",
 )  # fmt: skip
 _METADATA = {"exif-data": "exif", "icc-profile-data": "icc", "xmp-data": "xmp", "iptc-data": "iptc"}
+_PNG_COLOR = "png-color-chunks"
 
 # libvips would otherwise answer a second read of a changed file from its cache.
 pyvips.cache_set_max(0)
@@ -98,18 +101,6 @@ def read_rgb(path: Path) -> np.ndarray:
     return color if color.shape[-1] == 3 else color.repeat(3, -1)
 
 
-def to_8_bits(pixels: np.ndarray) -> np.ndarray:
-    return (
-        pixels if pixels.dtype == np.uint8 else np.rint(pixels / np.float32(257)).astype(np.uint8)
-    )
-
-
-def split_alpha(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The grey or RGB channels, and the alpha channels, of which there may be none."""
-    colors = 3 if pixels.shape[-1] >= 3 else 1
-    return pixels[..., :colors], pixels[..., colors:]
-
-
 def _open(path: Path) -> pyvips.Image:
     suffix = path.suffix.lower()
     if suffix in _UNSUPPORTED:
@@ -137,6 +128,13 @@ def _open_with_vips(path: Path) -> pyvips.Image:
     if not (loader := image.get("vips-loader")).startswith(_LOADERS):
         kind = loader.partition("load")[0].upper()
         raise UserError(f"{path} holds {kind} data, which is not supported; save it as PNG or TIFF")
+    if loader.startswith("pngload"):
+        with path.open("rb") as file:
+            chunks = png.leading_chunks(file)
+        if png.ANIMATION in chunks:
+            raise UserError(f"{path} is animated; save each frame on its own")
+        image = image.copy()
+        image.set_type(pyvips.GValue.gstr_type, _PNG_COLOR, b"".join(chunks.values()).hex())
     return image
 
 
@@ -227,4 +225,6 @@ def encode(picture: Picture, suffix: str) -> bytes:
         top = 2**depth - 1
         image = ((image * (top / 255)).rint() * (255 / top)).cast("uchar")
         options = options | {"bitdepth": depth}
-    return getattr(image, f"{saver}_buffer")(keep=":".join([*kept, "other"]), **options)
+    content = getattr(image, f"{saver}_buffer")(keep=":".join([*kept, "other"]), **options)
+    color = bytes.fromhex(fields.get(_PNG_COLOR, ""))
+    return png.with_chunks(content, color) if suffix == ".png" else content

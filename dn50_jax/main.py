@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from dn50_jax.console import command_line, log
 from dn50_jax.errors import UserError
+from dn50_jax.runtime import reuse_freed_memory
 
 OVERRIDE = "--config."
 DEMO_NOTICE = "Demo scale: tiny networks on the packaged photographs. Give --data to train in full."
@@ -40,6 +41,8 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--dry-run", action="store_true", help="check and print the plan only")
     options = parser.parse_args([word for word in arguments if not word.startswith(OVERRIDE)])
     options.overrides = [w.removeprefix(OVERRIDE) for w in arguments if w.startswith(OVERRIDE)]
+    if "" in (options.data or ()):
+        parser.error("--data is empty")
     options.data = options.data or list(filter(None, os.getenv("DN50_DATA", "").split(os.pathsep)))
     return options
 
@@ -56,13 +59,11 @@ def _run(options: argparse.Namespace) -> None:
     catalog = demo_catalog() if is_demo else build_catalog(options.data, sources)
     workdir = options.workdir or Path("runs", Path(options.config).stem + "-demo" * is_demo)
 
-    from dn50_jax.runtime import reuse_freed_memory
     from dn50_jax.training.loop import Stopped
     from dn50_jax.training.trainer import dry_run, train
 
     if is_demo:
         log.info(DEMO_NOTICE)
-    reuse_freed_memory()
     try:
         result = dry_run(recipe, catalog) if options.dry_run else [train(recipe, catalog, workdir)]
     except Stopped as stopped:
@@ -74,6 +75,7 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    reuse_freed_memory()
     with command_line():
         _run(_parse(sys.argv[1:] if arguments is None else arguments))
 

@@ -4,6 +4,9 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dn50_jax.errors import UserError
+from dn50_jax.pixels import as_pixels
+
 SSIM_WINDOW, SSIM_SIGMA = 11, 1.5
 SSIM_K1, SSIM_K2 = 0.01, 0.03
 # Rows handled at once, so that the float64 intermediates stay in cache.
@@ -11,20 +14,18 @@ BAND_ROWS = 64
 
 
 def _prepare(image: ArrayLike, reference: ArrayLike, border: int) -> tuple[np.ndarray, np.ndarray]:
-    first, second = np.asarray(image), np.asarray(reference)
-    if first.shape != second.shape or first.ndim not in (2, 3):
-        raise ValueError(f"expected HW or HWC images of one shape: {first.shape}, {second.shape}")
+    first, second = as_pixels(image), as_pixels(reference)
+    if first.shape != second.shape:
+        raise UserError(f"expected pictures of one shape: {first.shape}, {second.shape}")
     inner = np.s_[border : first.shape[0] - border, border : first.shape[1] - border]
     if border < 0 or not first[inner].size:
-        raise ValueError(f"a border of {border} does not fit an image of shape {first.shape}")
+        raise UserError(f"a border of {border} does not fit an image of shape {first.shape}")
     return np.atleast_3d(first[inner]), np.atleast_3d(second[inner])
 
 
 def _unit(pixels: np.ndarray) -> np.ndarray:
     if pixels.dtype in (np.uint8, np.uint16):
         return pixels / np.iinfo(pixels.dtype).max
-    if pixels.dtype.kind in "iub":
-        raise ValueError(f"expected uint8, uint16 or floats in [0, 1], got {pixels.dtype}")
     return pixels.astype(np.float64)
 
 
@@ -43,7 +44,7 @@ def ssim(image: ArrayLike, reference: ArrayLike, *, border: int = 0) -> float:
     first, second = _prepare(image, reference, border)
     rows, columns = (side - SSIM_WINDOW + 1 for side in first.shape[:2])
     if min(rows, columns) < 1:
-        raise ValueError(f"SSIM needs {SSIM_WINDOW} pixels a side, got {first.shape[:2]}")
+        raise UserError(f"SSIM needs {SSIM_WINDOW} pixels a side, got {first.shape[:2]}")
     total = 0.0
     for top in range(0, rows, BAND_ROWS):
         band = np.s_[top : top + BAND_ROWS + SSIM_WINDOW - 1]

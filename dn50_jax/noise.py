@@ -7,6 +7,7 @@ import unicodedata
 import numpy as np
 
 from dn50_jax.errors import UserError
+from dn50_jax.pixels import as_pixels, from_unit, is_grey, split_alpha, to_unit
 
 BLOCK = 8
 MAX_BLOCKS = 2048
@@ -40,37 +41,14 @@ def add_noise(
     return from_unit(noisy, clean.dtype) if clipped else noisy
 
 
-def to_unit(pixels: np.ndarray) -> np.ndarray:
-    """Float32 with white at 1, on the host or the device."""
-    floats = pixels.astype(np.float32)
-    return floats / np.float32(np.iinfo(pixels.dtype).max) if pixels.dtype.kind == "u" else floats
-
-
-def from_unit(floats: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Clips to [0, 1] and rounds to `dtype`. Overwrites `floats`, which may be very large."""
-    np.clip(floats, 0, 1, out=floats)
-    if np.dtype(dtype).kind == "u":
-        floats *= np.iinfo(dtype).max
-        np.rint(floats, out=floats)
-    return floats.astype(dtype, copy=False)
-
-
-def is_grey(color: np.ndarray) -> bool:
-    """Whether all channels of an HWC picture are equal."""
-    return all(
-        np.array_equal(part[..., 0], part[..., channel])
-        for part in (color[::16, ::16], color)
-        for channel in range(1, color.shape[-1])
-    )
-
-
 def estimate_sigma(noisy: np.ndarray) -> float:
-    """The σ (0 to 255) of the white noise in an HWC picture, before any clipping.
+    """The σ (0 to 255) of the white noise in a picture, before any clipping.
 
     It is the fine-scale energy of the smoothest blocks. Smoothness is judged at coarser scales,
     whose noise is independent, so choosing the blocks does not bias the estimate.
     """
-    blocks = _sample_blocks(noisy[..., :1] if is_grey(noisy) else noisy)
+    color, _ = split_alpha(np.atleast_3d(as_pixels(noisy)))
+    blocks = _sample_blocks(color[..., :1] if is_grey(color) else color)
     is_clipped = blocks.min() >= 0 and blocks.max() <= 1
     means = blocks.mean((2, 3))
     rows, columns = blocks.shape[2:]

@@ -5,7 +5,6 @@ import functools
 import os
 import platform
 
-import jax
 import platformdirs
 
 # From glibc's malloc.h.
@@ -19,13 +18,18 @@ def cache_directory() -> str:
 @functools.cache
 def enable_compilation_cache() -> None:
     """Keeps compiled programs between processes, unless the user has set JAX's cache up."""
-    if jax.config.jax_compilation_cache_dir is None:
+    import jax
+
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", os.path.join(cache_directory(), "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 def reuse_freed_memory() -> None:
-    """Stops glibc from unmapping XLA's scratch memory after each call, to fault it in again."""
+    """Stops glibc from unmapping XLA's scratch memory after each call, to fault it in again.
+
+    It works only before any thread starts, so the commands call it first and the library never.
+    """
     if platform.libc_ver()[0] == "glibc":
         for option, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1), (M_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(option, value)

@@ -1,6 +1,6 @@
 """How work is spread over devices: batches are split, and everything else is copied."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -21,3 +21,13 @@ def split_batch(tree: Any, mesh: Mesh) -> Any:
 
 def copy_to_all(tree: Any, mesh: Mesh) -> Any:
     return jax.device_put(tree, NamedSharding(mesh, COPIED))
+
+
+def on_each_device(
+    function: Callable[..., Any],
+    mesh: Mesh,
+    inputs: tuple[PartitionSpec, ...],
+    output: PartitionSpec,
+) -> Callable[..., Any]:
+    """Each device runs `function` on its own share, so nothing is exchanged unless it says so."""
+    return jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=output, check_vma=False)

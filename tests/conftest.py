@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import chex
 import hypothesis
 import jax
 import pytest
@@ -30,3 +31,8 @@ def reference_data():
     if not (folder := os.environ.get("DN50_REFERENCE_DATA")):
         pytest.skip("DN50_REFERENCE_DATA does not name the reference images and checkpoints")
     return Path(folder)
+
+
+@pytest.fixture(autouse=True)
+def fresh_trace_counts():
+    chex.clear_trace_counter()

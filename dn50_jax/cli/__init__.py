@@ -11,6 +11,7 @@ from dn50_jax.cli.scoring import evaluate, noise
 from dn50_jax.cli.weights import convert, models
 from dn50_jax.console import command_line
 from dn50_jax.errors import UserError
+from dn50_jax.runtime import reuse_freed_memory
 
 app = typer.Typer(
     help="Removes Gaussian noise from pictures. To train, see `python -m dn50_jax.main --help`.",
@@ -24,6 +25,7 @@ for command in (denoise, demo, evaluate, noise, convert, models):
 
 def main(arguments: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    reuse_freed_memory()
     with command_line():
         try:
             status = typer.main.get_command(app).main(words, "dn50", standalone_mode=False)

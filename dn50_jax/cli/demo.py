@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+import dn50_jax
 from dn50_jax.cli import options
 from dn50_jax.console import printable
 
@@ -26,7 +27,7 @@ def demo(
     check_writable(output)
     clean = read_rgb(DEMO_PHOTO)
     noisy = add_noise(clean, sigma)
-    result = options.load_denoiser(weights).run(noisy)
+    result = dn50_jax.load(weights).run(noisy)
     write_picture(output, Picture(np.hstack([noisy, result.pixels])))
     print(f"noisy:    {psnr(noisy, clean):.2f} dB (σ = {sigma:g}, clipped and rounded, seed 0)")
     print(f"denoised: {psnr(result.pixels, clean):.2f} dB (σ estimated as {result.sigma:.1f})")

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import dn50_jax
 from dn50_jax.cli import options
 from dn50_jax.console import printable
 from dn50_jax.errors import UserError
@@ -40,7 +41,7 @@ def denoise(
 
     from dn50_jax.inference.folders import denoise_files
 
-    denoiser = options.load_denoiser(
+    denoiser = dn50_jax.load(
         weights,
         precision=precision,
         tile=tile,

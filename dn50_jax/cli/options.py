@@ -1,14 +1,11 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Option
 
 from dn50_jax.errors import UserError
-
-if TYPE_CHECKING:
-    from dn50_jax.inference.denoiser import Denoiser
 
 WEIGHTS_HELP = "A published name, an exported file, a work directory or a PyTorch checkpoint."
 
@@ -31,14 +28,6 @@ Protocol = Annotated[
     Option(help="ntire clips and rounds the noise; academic does not."),
 ]
 Seed = Annotated[int, Option(min=0, help="With a file's name, this fixes its noise.")]
-
-
-def load_denoiser(weights: str | None, **settings: Any) -> "Denoiser":
-    from dn50_jax.inference.denoiser import load
-    from dn50_jax.runtime import reuse_freed_memory
-
-    reuse_freed_memory()
-    return load(weights, **settings)
 
 
 def check_result_path(path: Path | None, *suffixes: str) -> None:

@@ -2,10 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import dn50_jax
 from dn50_jax.cli import options
 from dn50_jax.console import log, printable
 from dn50_jax.errors import UserError
@@ -48,11 +49,11 @@ def evaluate(
     options.check_result_path(json_path, ".json")
     options.check_result_path(report, ".html", ".htm")
     pairs, unpaired = pair_files(clean, noisy)
-    for path in unpaired:
-        log.warning("%s has no partner, and is not scored", path)
     sigma = 50.0 if sigma is None and noisy is None else check_sigma(sigma)
     benchmark = evaluation.Benchmark(pairs, PROTOCOLS[protocol], sigma, seed, blind)
-    settings = {
+    for path in unpaired:
+        log.warning("%s has no partner, and is not scored", path)
+    settings: dict[str, Any] = {
         "precision": precision,
         "tile": tile,
         "overlap": overlap,
@@ -62,7 +63,7 @@ def evaluate(
         "arch": arch,
         "trained_on": trained_on,
     }
-    denoisers = {name: options.load_denoiser(name, **settings) for name in weights or ["default"]}
+    denoisers = {name: dn50_jax.load(name, **settings) for name in weights or ["default"]}
 
     outcomes = []
     for name, denoiser in denoisers.items():

@@ -42,7 +42,7 @@ def _recolor(patch: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def _repeat(image: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
     # Drawn at twice the size and then halved, which keeps the edges sharp without aliasing.
-    height, width = (min(side, rng.integers(8, 64)) for side in image.shape[:2])
+    height, width = (min(side, int(rng.integers(8, 64))) for side in image.shape[:2])
     angle = rng.normal(0, 0.4)
     cos, sin = np.cos(angle), np.sin(angle)
     homography = np.eye(3)

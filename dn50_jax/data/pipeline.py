@@ -76,7 +76,7 @@ def batches(
         return order.random_map(cut, seed=seed)
 
     mixed = grain.MapDataset.mix(list(map(patches, pools, seeds)), [p.weight for p in pools])
-    return mixed.batch(phase.batch)[: phase.steps]
+    return mixed[: phase.steps * phase.batch].batch(phase.batch)
 
 
 def _revisit(order: grain.MapDataset, window: int, seed: int) -> grain.MapDataset:

@@ -1,7 +1,6 @@
 """The Denoiser: pictures in, pictures out."""
 
 import dataclasses
-import math
 import os
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, get_args
@@ -11,12 +10,12 @@ from numpy.typing import ArrayLike
 
 from dn50_jax.console import NOTE, log
 from dn50_jax.errors import UserError
-from dn50_jax.images import split_alpha
 from dn50_jax.inference.runner import Runner
 from dn50_jax.layers.base import Precision
 from dn50_jax.models import Network
 from dn50_jax.models.ensemble import WeightedMean
-from dn50_jax.noise import check_sigma, estimate_sigma, from_unit, is_grey, to_unit
+from dn50_jax.noise import check_sigma, estimate_sigma
+from dn50_jax.pixels import as_pixels, from_unit, is_grey, split_alpha, to_unit
 from dn50_jax.plain_data import from_plain
 from dn50_jax.plan import Member, Tiling
 from dn50_jax.runtime import enable_compilation_cache
@@ -24,8 +23,6 @@ from dn50_jax.weights.export import adjusted
 from dn50_jax.weights.file_format import Weights
 from dn50_jax.weights.loading import load_weights
 
-# Unclipped noise leaves [0, 1], but never by this much. A scale of 0 to 255 does.
-MAX_FLOAT_SAMPLE = 8
 # How far σ may be outside the weights' range, as a factor, before the user is told.
 SIGMA_TOLERANCE = 1.25
 BAND_ROWS = 256
@@ -77,7 +74,7 @@ class Denoiser:
         on_progress: Callable[[float], object] = lambda share: None,
     ) -> Result:
         """As a call, but it reports each share of the work done, and also returns the σ."""
-        pixels = _checked(np.asarray(noisy))
+        pixels = as_pixels(noisy)
         color, alpha = split_alpha(np.atleast_3d(pixels))
         sigma = self.sigma if sigma is None else check_sigma(sigma)
         is_estimated = sigma is None
@@ -145,17 +142,6 @@ class Denoiser:
             if grey and sigma > 0 and not trained_for.grey_noise:
                 warnings.append("the picture is grey, but these weights know only colour noise")
         return sorted(set(warnings))
-
-
-def _checked(pixels: np.ndarray) -> np.ndarray:
-    if pixels.ndim not in (2, 3) or not pixels.size or math.prod(pixels.shape[2:]) > 4:
-        raise UserError(f"expected a picture of shape HW, or HWC with C ≤ 4, got {pixels.shape}")
-    if pixels.dtype not in (np.uint8, np.uint16):
-        if "float" not in pixels.dtype.name:
-            raise UserError(f"expected uint8, uint16 or floats in [0, 1], got {pixels.dtype}")
-        if not -MAX_FLOAT_SAMPLE < pixels.min() <= pixels.max() < MAX_FLOAT_SAMPLE:
-            raise UserError(f"expected floats in [0, 1], got {pixels.min()} to {pixels.max()}")
-    return pixels
 
 
 def load(

@@ -16,7 +16,7 @@ from dn50_jax.inference.overlapped import one_ahead
 from dn50_jax.inference.pairing import Pair
 from dn50_jax.inference.protocols import Protocol
 from dn50_jax.metrics import SSIM_WINDOW, psnr, ssim
-from dn50_jax.noise import from_unit
+from dn50_jax.pixels import from_unit
 
 if TYPE_CHECKING:
     from dn50_jax.inference.denoiser import Denoiser
@@ -40,10 +40,14 @@ class Benchmark:
         smallest = SSIM_WINDOW + 2 * self.protocol.border
         smallest += -smallest % self.protocol.multiple
         for pair in self.pairs:
-            if min(read_size(pair.clean)) < smallest:
+            if min(size := read_size(pair.clean)) < smallest:
                 raise UserError(f"{pair.clean} is too small to score; it needs {smallest} a side")
             if pair.noisy and pair.noisy.suffix != ".npy":
-                read_size(pair.noisy)
+                self._check_sizes(pair, size, read_size(pair.noisy))
+
+    def _check_sizes(self, pair: Pair, *sizes: tuple[int, ...]) -> None:
+        if len({tuple(side // self.protocol.multiple for side in size[:2]) for size in sizes}) > 1:
+            raise UserError(f"{pair.noisy} and {pair.clean} differ in size; check the folders")
 
     @property
     def told_sigma(self) -> float | None:
@@ -61,8 +65,7 @@ class Benchmark:
         if pair.noisy is None:
             return clean, self.protocol.corrupt(clean, pair.clean, self.sigma or 0, self.seed)
         noisy = self.protocol.read(pair.noisy)
-        if noisy.shape[:2] != clean.shape[:2]:
-            raise UserError(f"{pair.noisy} and {pair.clean} differ in size; check the folders")
+        self._check_sizes(pair, clean.shape, noisy.shape)
         clean, noisy = np.broadcast_arrays(clean, noisy)
         return clean, noisy
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from dn50_jax.errors import UserError
 from dn50_jax.files import write_atomically
-from dn50_jax.images import read_picture, split_alpha, to_8_bits, write_picture
+from dn50_jax.images import read_picture, write_picture
 from dn50_jax.noise import add_noise
+from dn50_jax.pixels import split_alpha, to_8_bits
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,9 +10,9 @@ from dn50_jax.inference.self_ensemble import self_ensemble
 from dn50_jax.inference.tiling import Grid, Span
 from dn50_jax.layers.blueprint import Parameters, take_apart
 from dn50_jax.models.base import Images
-from dn50_jax.noise import to_unit
+from dn50_jax.pixels import to_unit
 from dn50_jax.plan import Member
-from dn50_jax.sharding import COPIED, SPLIT, copy_to_all, data_mesh, split_batch
+from dn50_jax.sharding import COPIED, SPLIT, copy_to_all, data_mesh, on_each_device, split_batch
 from dn50_jax.weights.file_format import Trained
 
 # Small tiles and views are batched up to this many pixels on each device.
@@ -36,8 +36,7 @@ class Runner:
         ]
         self._blueprint, parameters = take_apart(trained.network)
         self._parameters = copy_to_all(parameters, self._mesh)
-        specs = {"in_specs": (COPIED, SPLIT, COPIED), "out_specs": SPLIT}
-        sharded = jax.shard_map(self._denoise_tiles, mesh=self._mesh, check_vma=False, **specs)
+        sharded = on_each_device(self._denoise_tiles, self._mesh, (COPIED, SPLIT, COPIED), SPLIT)
         self._compiled = jax.jit(sharded)
 
     def count_tiles(self, height: int, width: int) -> int:

@@ -53,3 +53,8 @@ class Layer(nnx.Module):
     def torch_buffers(self) -> Mapping[str, np.ndarray]:
         """Derived tensors that the PyTorch class stores and that this one computes."""
         return {}
+
+
+def check_heads(width: int, heads: int) -> None:
+    if width % heads:
+        raise ValueError(f"{heads} heads do not divide a width of {width}")

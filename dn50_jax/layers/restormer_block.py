@@ -6,7 +6,7 @@ import jax
 from jaxtyping import Array
 
 from dn50_jax.layers.activations import gelu
-from dn50_jax.layers.base import Features, Layer
+from dn50_jax.layers.base import Features, Layer, check_heads
 from dn50_jax.layers.channel_attention import Correlation, attend, correlate
 from dn50_jax.layers.convolve import convolve
 from dn50_jax.layers.linear import Conv
@@ -21,6 +21,7 @@ class TransposedAttention(Layer):
     """Adds attention between the channels of `norm(x)` to x: at inference, within each `window`."""
 
     def __init__(self, width: int, heads: int, *, bias: bool, window: int | None) -> None:
+        check_heads(width, heads)
         self.window = window
         self.temperature = parameter((heads,), ONES, torch_shape=(heads, 1, 1))
         self.qkv = Conv(width, 3 * width, 1, bias=bias)
@@ -105,6 +106,8 @@ class Downsample(Layer):
     torch_names = {"conv": "body.0"}
 
     def __init__(self, width: int) -> None:
+        if width % 2:
+            raise ValueError(f"the odd width {width} cannot be halved")
         self.conv = Conv(width, width // 2, 3, bias=False)
 
     def __call__(self, x: Features) -> Features:

@@ -1,6 +1,5 @@
 """Runs the wide part of a block over strips of rows, so that on a CPU it stays in cache."""
 
-import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,9 +12,9 @@ from dn50_jax.layers.convolve import convolve
 from dn50_jax.layers.linear import Conv
 
 # Values in a strip's widest intermediate.
-STRIP_VALUES = int(os.environ.get("SV", 2**20))
+STRIP_VALUES = 2**20
 # Below this the halo rows, which neighbours both compute, cost more than the cache saves.
-MIN_ROWS = int(os.environ.get("MR", 8))
+MIN_ROWS = 8
 SIMD_WIDTH = 16
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from dn50_jax.layers import windows
-from dn50_jax.layers.base import Features, Layer, Mode
+from dn50_jax.layers.base import Features, Layer, Mode, check_heads
 from dn50_jax.layers.linear import Linear
 from dn50_jax.layers.parameters import Initializer, Normal, parameter
 from dn50_jax.layers.resample import pad_to_multiple
@@ -36,8 +36,7 @@ class WindowAttention(Layer):
     mask_penalty = windows.MASK_PENALTY
 
     def __init__(self, width: int, heads: int, window: int, init: Initializer | None) -> None:
-        if width % heads:
-            raise ValueError(f"{heads} heads do not divide a width of {width}")
+        check_heads(width, heads)
         self.qkv, self.proj = Linear(width, 3 * width, init=init), Linear(width, width, init=init)
         self.table = parameter(((2 * window - 1) ** 2, heads), TRANSFORMER_INIT)
         self.window = window
@@ -47,7 +46,7 @@ class WindowAttention(Layer):
         """Zeros pad x to whole windows, and take part in the attention."""
         window, padded = self.window, pad_to_multiple(x, self.window, "constant")
         batch, height, width, _ = padded.shape
-        tokens = windows.partition(jnp.roll(padded, (-shift, -shift), (1, 2)), window)
+        tokens = windows.partition(jnp.roll(padded, -shift, (1, 2)), window)
         labels = jnp.tile(windows.region_labels(height, width, window, shift), (batch, 1))
         bias = self.table[...].T[:, windows.relative_index(window)]
 
@@ -59,7 +58,7 @@ class WindowAttention(Layer):
 
         attended = in_chunks(attend, (tokens, labels), bias.size + 3 * tokens[0].size, self.mode)
         rolled = windows.reassemble(attended, window, height, width)
-        return jnp.roll(rolled, (shift, shift), (1, 2))[:, : x.shape[1], : x.shape[2]]
+        return jnp.roll(rolled, shift, (1, 2))[:, : x.shape[1], : x.shape[2]]
 
 
 class IndexedWindowAttention(WindowAttention):

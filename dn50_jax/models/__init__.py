@@ -27,9 +27,20 @@ from dn50_jax.models.swinir import SwinIRConfig
 from dn50_jax.models.time_unet import TimeUNetConfig
 from dn50_jax.models.unet import UNetConfig
 from dn50_jax.models.xformer import XformerConfig
-from dn50_jax.plain_data import from_plain
+from dn50_jax.plain_data import as_plain, from_plain, locations
 
-__all__ = ["ARCHITECTURES", "Config", "Network", "architecture_of", "config_class", "configure"]
+__all__ = [
+    "ARCHITECTURES",
+    "Config",
+    "Network",
+    "architecture_of",
+    "checked",
+    "config_class",
+    "configure",
+]
+
+# Of any width, depth or window: far above the published ones.
+MAX_SIZE = 16_384
 
 # A state dict goes to the first that recognises it, so a variant stands before its parent.
 ARCHITECTURES: dict[str, type[Config]] = {
@@ -72,7 +83,20 @@ def configure(
     config = from_plain(config_class(architecture), sizes or {}, architecture)
     if preset is not None and preset not in config.presets:
         raise UserError(f"{architecture} has no preset {preset!r}; try {', '.join(config.presets)}")
-    return config.preset(preset) if preset else config
+    return checked(config.preset(preset) if preset else config)
+
+
+def checked(config: Config) -> Config:
+    """Refuses sizes that make no network."""
+    try:
+        for location, value in locations(as_plain(config)):
+            field = ".".join(map(str, location))
+            if type(value) is int and not (0 if "blocks" in field else 1) <= value <= MAX_SIZE:
+                raise ValueError(f"{field} cannot be {value}")
+        config.declare()
+    except (ValueError, ArithmeticError, IndexError) as error:
+        raise UserError(f"impossible sizes for {architecture_of(config)}: {error}") from None
+    return config
 
 
 def architecture_of(config: Config) -> str:

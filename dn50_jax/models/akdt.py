@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from dn50_jax.layers.activations import gelu
-from dn50_jax.layers.base import Features, Layer
+from dn50_jax.layers.base import Features, Layer, check_heads
 from dn50_jax.layers.channel_attention import attend, correlate
 from dn50_jax.layers.linear import Conv
 from dn50_jax.layers.norms import LayerNorm
@@ -48,7 +48,8 @@ class DilationMixture(Layer):
 
     def __call__(self, x: Features) -> Features:
         z, shares = self.input_conv(x), jax.nn.softmax(self.combine_weights[...])
-        return self.output_conv(sum(shares[i] * conv(z) for i, conv in enumerate(self.conv_layers)))
+        first, *others = (shares[index] * conv(z) for index, conv in enumerate(self.conv_layers))
+        return self.output_conv(sum(others, first))
 
 
 class NoiseEstimator(Layer):
@@ -76,6 +77,7 @@ class Block(Layer):
     }
 
     def __init__(self, config: AKDTConfig, width: int, heads: int) -> None:
+        check_heads(width, heads)
         hidden, inner, bias = int(width * config.expansion), width // 4, config.conv_bias
         self.norm1, self.norm2 = (LayerNorm(width, bias=config.norm_bias) for _ in range(2))
         self.qkv = NoiseEstimator(width, inner, 3 * width)

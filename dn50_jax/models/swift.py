@@ -1,6 +1,7 @@
 """Swift, the bundled denoiser: a small U-Net of dense convolutions that is told σ."""
 
 import dataclasses
+import itertools
 from typing import Self
 
 import jax
@@ -77,7 +78,7 @@ class Swift(Network):
             return nnx.List([nnx.List([GatedBlock(w) for _ in range(n)]) for w, n in sizes])
 
         self.config, widths = config, config.widths
-        steps = list(zip(widths, widths[1:], strict=False))
+        steps = list(itertools.pairwise(widths))
         self.head, self.tail = _conv(14, widths[0], 3), _conv(widths[0], 12, 3, gain=0.05)
         self.encoders, self.decoders = stages(config.encoder_blocks), stages(config.decoder_blocks)
         self.downs = nnx.List([_conv(fine, coarse, 2, stride=2) for fine, coarse in steps])

@@ -1,6 +1,7 @@
 """Sky-D's U-Net, from Corruption2Self (Tu et al., 2025): every block is told the noise level."""
 
 import dataclasses
+import itertools
 import math
 from typing import Self
 
@@ -20,7 +21,7 @@ from dn50_jax.layers.resample import pixel_unshuffle, repeat_pixels
 from dn50_jax.layers.stack import Chain
 from dn50_jax.models.base import Config, Images, Key, Levels, Network
 from dn50_jax.models.shapes import Shapes
-from dn50_jax.noise import to_unit
+from dn50_jax.pixels import to_unit
 
 HEADS, NORM_GROUPS = 4, 8
 # The median magnitude of a standard normal draw.
@@ -133,7 +134,7 @@ class TimeUNet(Network):
             )
 
         downs, ups = [], []
-        for index, (fine, coarse) in enumerate(zip(widths, widths[1:], strict=False)):
+        for index, (fine, coarse) in enumerate(itertools.pairwise(widths)):
             is_deepest = index == len(config.multipliers) - 1
             down = Chain(pixel_unshuffle, Conv(4 * fine, coarse, 1))
             up = Chain(repeat_pixels, Conv(coarse, fine, 3))

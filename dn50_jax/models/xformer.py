@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,18 +18,17 @@ from dn50_jax.layers.swin_block import SwinBlock, split_key, take_turns
 from dn50_jax.models.base import Config, Images, Key, Levels, Network
 from dn50_jax.models.shapes import Shapes
 
-Three, Four = tuple[int, int, int], tuple[int, int, int, int]
 SPATIAL_STAGES = ("encoder1", "encoder2", "encoder3", "s_latent")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class XformerConfig(Config):
     width: int = 48
-    channel_blocks: Three = (2, 4, 4)
-    spatial_blocks: Four = (2, 4, 4, 6)
+    channel_blocks: tuple[int, int, int] = (2, 4, 4)
+    spatial_blocks: tuple[int, int, int, int] = (2, 4, 4, 6)
     refinement_blocks: int = 4
-    heads: Four = (1, 2, 4, 8)
-    windows: Four = (16, 16, 16, 16)
+    heads: tuple[int, int, int, int] = (1, 2, 4, 8)
+    windows: tuple[int, int, int, int] = (16, 16, 16, 16)
     expansion: float = 2.66
     conv_bias: bool = False
     norm_bias: bool = True
@@ -63,7 +62,7 @@ class XformerConfig(Config):
         mask = shapes.get("encoder1.1.attn_mask")
         training_size = math.isqrt(mask[0]) * sides[0] if mask else 8 * sides[0]
         is_training_class = not mask and shapes.find(".relative_position_index")
-        sizes = {
+        sizes: dict[str, Any] = {
             "width": shapes.outputs("patch_embed.proj"),
             "channel_blocks": shapes.counts("encoder_level{}", (1, 2, 3)),
             "spatial_blocks": tuple(map(shapes.count, SPATIAL_STAGES)),
@@ -75,10 +74,10 @@ class XformerConfig(Config):
             "norm_bias": "encoder_level1.0.norm1.body.bias" in shapes,
             "training_size": None if is_training_class else training_size,
         }
-        return cls(**sizes)  # type: ignore[arg-type]
+        return cls(**sizes)
 
     def channel_stage(self, width: int, heads: int, depth: int) -> Stack:
-        biases = {"conv_bias": self.conv_bias, "norm_bias": self.norm_bias}
+        biases: dict[str, Any] = {"conv_bias": self.conv_bias, "norm_bias": self.norm_bias}
         return Stack(RestormerBlock(width, heads, expansion=self.expansion, **biases), depth)
 
     def declare(self) -> "Xformer":

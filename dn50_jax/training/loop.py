@@ -12,12 +12,14 @@ from pathlib import Path
 import grain
 import jax
 import numpy as np
+from clu import parameter_overview
 from jax.sharding import Mesh
 
 from dn50_jax.console import console, log, progress_bar
 from dn50_jax.data.pipeline import ImageCache, batches, center_crops
 from dn50_jax.data.sources import Catalog
 from dn50_jax.errors import UserError
+from dn50_jax.files import write_atomically
 from dn50_jax.layers.blueprint import take_apart
 from dn50_jax.models import Network
 from dn50_jax.plan import TrainedFor
@@ -87,7 +89,10 @@ class Loop:
             is_run = any(run.name == start for run in self.job.recipe.runs)
             source = load_weights(self.job.final_weights(start) if is_run else start).only(start)
             network = with_config(source.network, self.config)
-        return self.stepper.start(take_apart(network)[1])
+        _, parameters = take_apart(network)
+        overview = parameter_overview.get_parameter_overview(parameters, include_stats=False)
+        write_atomically(self.job.folder(self.run.name) / "parameters.txt", overview.encode())
+        return self.stepper.start(parameters)
 
     def _resume(self, checkpoints: Checkpoints) -> State:
         log.info("run %s: resuming at step %s", self.run.name, checkpoints.latest_step)

@@ -18,7 +18,7 @@ from dn50_jax.layers.blueprint import Parameters, take_apart
 from dn50_jax.layers.parameters import named_parameters, spec_of
 from dn50_jax.models import Network
 from dn50_jax.recipe import Run
-from dn50_jax.sharding import BATCH_AXIS, COPIED, SPLIT, copy_to_all
+from dn50_jax.sharding import BATCH_AXIS, COPIED, SPLIT, copy_to_all, on_each_device
 from dn50_jax.training.corruption import Pairs, corrupt
 from dn50_jax.training.objectives import Metrics, current_turn, supervised_loss
 from dn50_jax.training.optimizers import learning_rate, make_optimizer
@@ -84,13 +84,11 @@ class Stepper:
         noise_key, network_key = jax.random.split(step_key)
         # Drawn for the whole batch, so that the noise does not depend on the number of devices.
         pairs = corrupt(patches, self.run.noise, noise_key)
-        gradients, metrics = jax.shard_map(
-            self._mean_gradients,
-            mesh=self.mesh,
-            in_specs=(COPIED, COPIED, SPLIT, COPIED, COPIED),
-            out_specs=COPIED,
-            check_vma=False,
-        )(state.trainable, state.frozen, pairs, controls.turn, network_key)
+        shares = COPIED, COPIED, SPLIT, COPIED, COPIED
+        mean_gradients = on_each_device(self._mean_gradients, self.mesh, shares, COPIED)
+        gradients, metrics = mean_gradients(
+            state.trainable, state.frozen, pairs, controls.turn, network_key
+        )
 
         updates, moments = self._optimizer.update(gradients, state.moments, state.trainable)
         trainable = optax.apply_updates(state.trainable, optax.tree.scale(controls.rate, updates))

@@ -53,21 +53,19 @@ def _fitted(recipe: Recipe, devices: int) -> Recipe:
 
 @contextlib.contextmanager
 def _stop_on_signals() -> Iterator[threading.Event]:
-    """The first SIGTERM or Ctrl-C asks for a save. A second one acts as usual."""
+    """SIGTERM and Ctrl-C ask for a save. A second Ctrl-C does not wait for it."""
     stop = threading.Event()
     in_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGTERM, signal.SIGINT) if in_main_thread else ()
 
-    def restore() -> None:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
-
-    def request_stop(*_: object) -> None:
+    def request_stop(number: int, frame: object) -> None:
+        if stop.is_set() and number == signal.SIGINT:
+            raise KeyboardInterrupt
         stop.set()
-        restore()
 
     earlier = {number: signal.signal(number, request_stop) for number in numbers}
     try:
         yield stop
     finally:
-        restore()
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

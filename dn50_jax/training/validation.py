@@ -6,9 +6,10 @@ from jax.sharding import Mesh
 
 from dn50_jax.layers.blueprint import Blueprint, Parameters
 from dn50_jax.metrics import psnr
-from dn50_jax.noise import add_noise, from_unit, to_unit
+from dn50_jax.noise import add_noise
+from dn50_jax.pixels import from_unit, to_unit
 from dn50_jax.recipe import Noise
-from dn50_jax.sharding import COPIED, SPLIT
+from dn50_jax.sharding import COPIED, SPLIT, on_each_device
 
 PICTURED_IMAGES = 4
 
@@ -21,8 +22,7 @@ class Validator:
         def denoise(parameters: Parameters, noisy: jax.Array) -> jax.Array:
             return blueprint.bind(parameters)(noisy, noise.sigma)
 
-        specs = {"in_specs": (COPIED, SPLIT), "out_specs": SPLIT}
-        self._denoise = jax.jit(jax.shard_map(denoise, mesh=mesh, check_vma=False, **specs))
+        self._denoise = jax.jit(on_each_device(denoise, mesh, (COPIED, SPLIT), SPLIT))
 
     def __call__(self, parameters: Parameters) -> tuple[float, np.ndarray]:
         """The mean PSNR, and a picture of some noisy, denoised and clean images."""
@@ -33,5 +33,7 @@ class Validator:
         ]
         denoised = from_unit(np.nan_to_num(outputs), self._clean.dtype)
         columns = from_unit(self._noisy.copy(), self._clean.dtype), denoised, self._clean
-        picture = np.concatenate([np.vstack(column[:PICTURED_IMAGES]) for column in columns], 1)
+        picture = np.concatenate(
+            [np.concatenate(column[:PICTURED_IMAGES]) for column in columns], 1
+        )
         return float(np.mean(list(map(psnr, denoised, self._clean)))), picture

@@ -1,12 +1,14 @@
 """Recognises the network in a PyTorch checkpoint, and loads it."""
 
+import collections
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from dn50_jax.errors import UserError
-from dn50_jax.models import ARCHITECTURES, Config, Network, architecture_of, config_class
+from dn50_jax.models import ARCHITECTURES, Config, Network, architecture_of, checked, config_class
 from dn50_jax.models.shapes import Shapes
 from dn50_jax.weights.state_dict import StateDict, load_state_dict
 
@@ -25,42 +27,56 @@ _UPSAMPLER = re.compile(r"(upsample\.\d+|conv_up\d|tail\.0\.0)\.weight$")
 
 
 def convert(tensors: Mapping[str, np.ndarray], arch: str | None, subject: str) -> Network:
-    kinds = list(ARCHITECTURES.values()) if arch is None else [config_class(arch)]
-    cleaned = {_WRAPPERS.sub("", k): v for k, v in tensors.items()}
+    unaided = [kind for kind in ARCHITECTURES.values() if kind.is_recognized_unaided]
+    cleaned = {_WRAPPERS.sub("", key): tensor for key, tensor in tensors.items()}
     if not cleaned:
         raise UserError(f"{subject} holds no state dict; save the model's state_dict()")
-    for state in _candidates(cleaned, MAX_WRAPPERS):
-        if any(map(_UPSAMPLER.match, state)):
-            raise UserError(f"{subject} is for super-resolution; only denoisers are supported")
-        for kind in kinds:
-            config = _recognize(kind, state, subject)
-            if config and (arch or kind.is_recognized_unaided):
-                _check_supported(state, config, subject)
-                network = config.declare()
-                weights = {k: v for k, v in state.items() if not _NOT_WEIGHTS.search(k)}
-                load_state_dict(network, weights, f"{subject}, read as {architecture_of(config)}")
-                return network
-    wanted = arch or "a supported network (`dn50 models` lists them)"
-    raise UserError(f"{subject} is not {wanted}; its keys start {', '.join(list(cleaned)[:3])}")
+    found = list(_search(cleaned, "", [config_class(arch)] if arch else unaided, subject))
+    if not found:
+        wanted = arch or "a supported network (`dn50 models` lists them)"
+        raise UserError(f"{subject} is not {wanted}; its keys start {', '.join(list(cleaned)[:3])}")
+    averaged = [entry for entry in found if "ema" in re.split(r"[^a-z]", entry.prefix.lower())]
+    (_, state, config), *others = found = averaged or found
+    if others:
+        prefixes = " and ".join(entry.prefix.rstrip(".") for entry in found)
+        raise UserError(f"{subject} holds several networks, {prefixes}; save one on its own")
+    _check_supported(state, config, subject)
+    network = config.declare()
+    weights = {key: tensor for key, tensor in state.items() if not _NOT_WEIGHTS.search(key)}
+    load_state_dict(network, weights, f"{subject}, read as {architecture_of(config)}")
+    return network
 
 
-def _candidates(state: StateDict, depth: int) -> Iterator[StateDict]:
-    """The state dict, then what is under each of its prefixes, such as Lightning's `net.`."""
-    yield state
-    prefixes = dict.fromkeys(key.partition(".")[0] for key in state if key.count(".") > 1)
-    containers = [name for name in CONTAINERS if name in prefixes][:1]
-    averaged = [name for name in prefixes if "ema" in re.split(r"[^a-z]", name.lower())]
-    for prefix in dict.fromkeys(containers or [*averaged, *prefixes]) if depth else ():
-        start = f"{prefix}."
-        inner = {k.removeprefix(start): v for k, v in state.items() if k.startswith(start)}
-        # A wrapper holds a good part of the tensors. A stage of some unknown network does not.
-        if containers or 5 * len(inner) >= len(state):
-            yield from _candidates(inner, depth - 1)
+class _Found(NamedTuple):
+    prefix: str
+    state: StateDict
+    config: Config
+
+
+def _search(
+    state: StateDict, prefix: str, kinds: Sequence[type[Config]], subject: str
+) -> Iterator[_Found]:
+    """The network that `state` is, or else those under its prefixes, such as Lightning's `net.`."""
+    if any(map(_UPSAMPLER.match, state)):
+        raise UserError(f"{subject} is for super-resolution; only denoisers are supported")
+    for kind in kinds:
+        if config := _recognize(kind, state, subject):
+            yield _Found(prefix, state, config)
+            return
+    if prefix.count(".") == MAX_WRAPPERS:
+        return
+    counts = collections.Counter(key.partition(".")[0] for key in state if key.count(".") > 1)
+    for name in [name for name in CONTAINERS if name in counts][:1] or counts:
+        # Two tensors are a layer, and looking inside each one of a large file would be slow.
+        if counts[name] > 2:
+            inner = {k[len(name) + 1 :]: v for k, v in state.items() if k.startswith(f"{name}.")}
+            yield from _search(inner, f"{prefix}{name}.", kinds, subject)
 
 
 def _recognize(kind: type[Config], state: StateDict, subject: str) -> Config | None:
     try:
-        return kind.from_shapes(Shapes({key: tensor.shape for key, tensor in state.items()}))
+        config = kind.from_shapes(Shapes({key: tensor.shape for key, tensor in state.items()}))
+        return config and checked(config)
     except KeyError as error:
         problem = f"the tensors do not fit; missing: {error.args[0]}"
     except UserError as error:

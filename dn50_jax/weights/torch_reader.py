@@ -150,7 +150,7 @@ def _flatten(node: Any, key: str, seen: set[int]) -> dict[str, _Tensor]:
     if not isinstance(node, dict) or id(node) in seen:
         return {}
     seen.add(id(node))
-    tensors = {}
+    tensors: dict[str, _Tensor] = {}
     for name, child in node.items():
         if isinstance(name, str):
             tensors |= _flatten(child, f"{key}.{name}" if key else name, seen)

@@ -1,0 +1,117 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+from dn50_jax import add_noise, psnr
+from dn50_jax.images import find_images, read_rgb
+from tests.helpers import photo, save
+
+NOISY = add_noise(photo(), 50)
+
+
+def test_one_file(dn50):
+    status, out, err = dn50("denoise", save(Path("noisy.png"), NOISY), "-o", "clean.png")
+    assert (status, out) == (0, "clean.png\n")
+    assert "(estimated)" in err
+    assert psnr(read_rgb(Path("clean.png")), photo()) > 25
+
+
+def test_a_messy_folder_is_mirrored(dn50):
+    names = ["a.jpg", "a.png", "été 1/[b].TIF", "été 1/deep/c.bmp"]
+    for name in names:
+        save(Path("in", name), NOISY)
+    for name in ("Thumbs.db", "._a.png", "broken.png", "phone.heic"):
+        Path("in", name).write_bytes(b"x")
+    status, _, err = dn50("denoise", "in", "-o", "out", "--sigma", 50)
+    assert status == 1
+    assert [str(path.relative_to("out")) for path in find_images(Path("out"))] == names
+    assert all(
+        part in err for part in ("broken.png", ".heic files are not", "2 of 6", "50.0 (given)")
+    )
+    assert "Thumbs" not in err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("in/a.png -o in/a.png", "among the inputs"),
+        ("in -o in", "among the inputs"),
+        ("in -o link", "among the inputs"),
+        ("in -o in/sub", "among the inputs"),
+        ("in/a.png in/sub/a.png -o out", "would both be saved"),
+        ("in -o in/a.png", "is a file"),
+        ("in/a.png -o out.gif", "cannot write .gif"),
+        ("missing.png -o out.png", "does not exist"),
+        ("empty -o out", "holds no images"),
+        ("in -o out --weights nothing", "is no file"),
+        ("in -o out --precision float16", "float16"),
+        ("in -o out --tile 32 --overlap 32", "overlap"),
+        ("in -o out --sigma nan", "0 to 255"),
+        ("in -o out --strenght 1", "--strenght"),
+        ("in", "--output"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_changes_nothing(dn50, arguments, message):
+    originals = [save(Path(name), NOISY) for name in ("in/a.png", "in/sub/a.png")]
+    Path("link").symlink_to("in")
+    Path("empty").mkdir()
+    before = sorted(Path().rglob("*"))
+    status, out, err = dn50("denoise", *arguments.split())
+    assert (status, out, err.count("\n")) == (1, "", 1)
+    assert message in err
+    assert sorted(Path().rglob("*")) == before
+    assert all(np.array_equal(read_rgb(path), NOISY) for path in originals)
+
+
+def test_inputs_are_replaced_when_asked(dn50):
+    path = save(Path("a.png"), NOISY)
+    assert dn50("denoise", path, "-o", path, "--overwrite").status == 0
+    assert psnr(read_rgb(path), photo()) > 25
+
+
+def test_existing_results_can_be_skipped_and_are_no_input(dn50):
+    for name in ("in/a.png", "in/b.png", "in/clean/a.png"):
+        save(Path(name), NOISY)
+    assert dn50("denoise", "in", "-o", "in/clean", "--skip-existing").out == "in/clean/b.png\n"
+
+
+def test_names_cannot_steer_the_terminal(dn50):
+    _, out, err = dn50("denoise", save(Path("[red]\x1b[2J.png"), NOISY), "-o", "out")
+    assert "\x1b" not in out + err
+    assert "[red]" in err
+
+
+def test_demo(dn50):
+    status, out, _ = dn50("demo")
+    noisy, denoised = (float(line.split()[1]) for line in out.splitlines()[:2])
+    assert status == 0
+    assert denoised > noisy + 12
+    assert read_rgb(Path("dn50_demo.png")).shape == (512, 1024, 3)
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, dn50_jax.cli as c; c.main(['--help']); assert 'numpy' not in sys.modules"
+    assert b"denoise" in subprocess.check_output([sys.executable, "-c", script])
+
+
+def test_every_format_sample_keeps_its_size_depth_alpha_and_orientation(dn50, reference_data):
+    folder = reference_data / "formats"
+    assert dn50("denoise", folder, "-o", "out", "--tile", 256).status == 0
+    for source in find_images(folder):
+        target = "out" / source.relative_to(folder)
+        with Image.open(source) as before, Image.open(target) as after:
+            assert after.size == before.size
+            assert after.getexif().get(0x0112) == before.getexif().get(0x0112)
+            assert after.has_transparency_data == before.has_transparency_data
+            # Byte 24 of a PNG is its depth, which for a palette is only that of the index.
+            if source.suffix == ".png" and before.mode != "P" and "transparency" not in before.info:
+                assert target.read_bytes()[24:26] == source.read_bytes()[24:26]
+        pixels = [cv2.imread(str(path), cv2.IMREAD_UNCHANGED) for path in (source, target)]
+        assert pixels[0].dtype == pixels[1].dtype
+        if pixels[0].shape[2:] == (4,):
+            np.testing.assert_array_equal(pixels[0][..., 3], pixels[1][..., 3])

@@ -1,0 +1,31 @@
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from dn50_jax.plan import TrainedFor
+from dn50_jax.weights.loading import load_weights
+from dn50_jax.weights.torch_reader import read_torch_file
+from tests.parity.cases import read_case
+
+
+def test_convert_there_and_back(dn50):
+    state = read_case("nafnet")[0]
+    safetensors.numpy.save_file(state, "theirs.safetensors")
+    settings = "--sigma", 25, "--trained-on", "unclipped", "--patch", 64, "--set", "tlc_window=96"
+    assert dn50("convert", "theirs.safetensors", "-o", "ours.safetensors", *settings).status == 0
+    trained = load_weights("ours.safetensors").only("")
+    assert trained.trained_for == TrainedFor((25, 25), clipped=False, patch=64)
+    assert trained.network.config.tlc_window == 96
+    assert dn50("convert", "ours.safetensors", "-o", "back.pth").status == 0
+    np.testing.assert_equal(read_torch_file(Path("back.pth")), state)
+    assert "itself" in dn50("convert", "back.pth", "-o", "back.pth").err
+
+
+def test_models_lists_sizes_and_weights(dn50, monkeypatch):
+    from dn50_jax.models import ARCHITECTURES
+
+    monkeypatch.setattr("dn50_jax.models.ARCHITECTURES", {"scunet": ARCHITECTURES["scunet"]})
+    name, parameters, cost, *weights = dn50("models").out.splitlines()[1].split()
+    assert (name, parameters, round(float(cost))) == ("scunet", "17,946,072", 79)
+    assert weights[:2] == ["scunet-50:", "Apache-2.0"]

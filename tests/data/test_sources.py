@@ -1,0 +1,75 @@
+import pytest
+
+from dn50_jax import UserError
+from dn50_jax.data.sources import build_catalog
+from dn50_jax.recipe import Data, Source
+from tests.helpers import photo, save
+
+DIV2K = ["DIV2K/DIV2K_train_HR/0001.png", "DIV2K/DIV2K_train_HR/0002.png"]
+LSDIR = ["big/0001000/0000001.png", "big/HR/train/0002000/0001001.png"]
+VALIDATION = ["DIV2K/DIV2K_valid_HR/0801.png", "big/val1/HR/val/0000009.png"]
+NEITHER = [
+    "DIV2K/DIV2K_train_LR_bicubic/X2/0001x2.png",
+    "DIV2K/DIV2K_train_LR_mild/0001x4m.png",
+    "DIV2K/DIV2K_valid_noise50/0801.png",
+    "big/val1/X4/val/0000009x4.png",
+]
+SOURCES = ["div2k", "lsdir", "private"]
+
+
+@pytest.fixture
+def root(tmp_path):
+    for name in [*DIV2K, *LSDIR, *VALIDATION, *NEITHER, "mine/a.jpg"]:
+        save(tmp_path / "root" / name, photo(8, 8))
+    return tmp_path / "root"
+
+
+def names(images, root):
+    return sorted(image.path.relative_to(root).as_posix() for image in images)
+
+
+def pool(catalog, source):
+    return catalog.pools(Data((Source(source),)))[0].images
+
+
+def test_the_published_layouts_are_recognised(root):
+    catalog = build_catalog([str(root)], SOURCES)
+    assert names(pool(catalog, "div2k"), root) == DIV2K
+    assert names(pool(catalog, "lsdir"), root) == LSDIR
+    assert names(pool(catalog, "private"), root) == [*DIV2K, *LSDIR, "mine/a.jpg"]
+    assert names(catalog.validation, root) == VALIDATION
+
+
+def test_sources_can_be_named(root):
+    catalog = build_catalog(
+        [f"private={root}/mine", f"validation={root}/DIV2K/DIV2K_valid_HR"], SOURCES
+    )
+    assert names(pool(catalog, "private"), root) == ["mine/a.jpg"]
+    assert names(catalog.validation, root) == VALIDATION[:1]
+    with pytest.raises(UserError, match="--data div2k=FOLDER"):
+        pool(catalog, "div2k")
+
+
+def test_a_plain_folder_holds_some_images_back(tmp_path, caplog):
+    for index in range(40):
+        save(tmp_path / f"{index}.png", photo(8, 8))
+    (tmp_path / "broken.png").write_bytes(b"x")
+    catalog = build_catalog([str(tmp_path)], SOURCES)
+    (everything,) = catalog.pools(Data())
+    assert (len(everything.images), len(catalog.validation)) == (38, 2)
+    assert not set(everything.images) & set(catalog.validation)
+    assert "broken.png" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("{}/nothing", "does not exist"),
+        ("flickr={}", "no source 'flickr'"),
+        ("{}/DIV2K/DIV2K_valid_HR", "only validation images"),
+        ("{}/DIV2K/DIV2K_train_LR_mild", "low-resolution"),
+    ],
+)
+def test_unusable_data_is_refused(root, argument, message):
+    with pytest.raises(UserError, match=message):
+        build_catalog([argument.format(root)], SOURCES)

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dn50_jax import UserError
+from dn50_jax.inference.tiling import Grid
+from dn50_jax.plan import Tiling
+
+sides = st.integers(1, 300)
+
+
+@given(
+    sides, sides, st.integers(8, 128), st.floats(0, 0.8), st.sampled_from(["tapered", "uniform"])
+)
+def test_the_weights_of_every_pixel_add_up_to_one(height, width, size, share, blend):
+    grid, total = Grid(size, int(share * size), blend), np.zeros((height, width))
+    shape = grid.tile_shape(height, width)
+    for rows, columns in grid.tiles(height, width):
+        assert len(rows.weights) <= shape[0] <= size
+        assert len(columns.weights) <= shape[1] <= size
+        total[rows.extent, columns.extent] += np.outer(rows.weights, columns.weights)
+    np.testing.assert_allclose(total, 1, atol=1e-5)
+
+
+def test_all_sizes_share_seven_shapes():
+    grid, lengths = Grid.resolve(Tiling(), None), range(1, 1500, 13)
+    assert len({grid.tile_shape(height, width) for height in lengths for width in lengths}) == 7
+
+
+def test_a_taper_gives_a_tiles_inner_edge_almost_no_say():
+    (_, left), (_, right) = Grid(64, 16, "tapered").tiles(8, 112)
+    assert max(left.weights[-1], right.weights[0]) < 0.01
+    assert left.weights[0] == right.weights[-1] == 1
+
+
+def test_defaults_follow_the_training_patch():
+    assert Grid.resolve(Tiling(), None) == Grid(512, 32, "tapered")
+    assert Grid.resolve(Tiling(overlap=128), 768) == Grid(768, 128, "tapered")
+    assert Grid.resolve(Tiling(overlap=128), 64) == Grid(64, 16, "tapered")
+    with pytest.raises(UserError, match="overlap of 64"):
+        Grid.resolve(Tiling(64, 64), None)
