@@ -49,3 +49,17 @@ def peer(name, **changes):
     package = "spandrel_extra_arches" if name == "Restormer" else "spandrel"
     network = getattr(importlib.import_module(f"{package}.architectures.{name}"), name)
     return network(**PUBLISHED_SIZES[name] | changes).eval()
+
+
+def in_pytorch(network, *, channels_last=False):
+    """The network as a function of NHWC arrays, on a GPU if there is one."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    network = network.to(device, memory_format=layout)
+
+    @torch.inference_mode()
+    def call(images):
+        x = torch.from_numpy(images).to(device).permute(0, 3, 1, 2).contiguous(memory_format=layout)
+        return network(x).permute(0, 2, 3, 1).cpu().numpy()
+
+    return call
