@@ -15,7 +15,9 @@ from benchmarks.timing import race
 def compare(denoiser, height, width):
     noisy = dn50_jax.add_noise(np.full((height, width, 3), 128, np.uint8), 50)
     floats = noisy[None] / np.float32(255)
-    eager, channels_last = (in_pytorch(peer("FFDNet"), channels_last=last) for last in (False, True))
+    eager, channels_last = (
+        in_pytorch(peer("FFDNet"), channels_last=last) for last in (False, True)
+    )
     contenders = {
         "ours": lambda: denoiser(noisy),
         "eager": lambda: eager(floats),

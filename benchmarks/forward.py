@@ -38,12 +38,16 @@ def compare(name, side, rounds, peak):
     first, median = times.pop("ours")
     others = " | ".join(f"{time:.2f} s, {time / median:.1f}×" for _, time in times.values())
     share = 2 * multiply_accumulates(ours, side) / median / peak
-    print(f"| {name} | {median:.2f} s | {others} | {first - median:.1f} s | {share:.0%} |", flush=True)
+    print(
+        f"| {name} | {median:.2f} s | {others} | {first - median:.1f} s | {share:.0%} |", flush=True
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("networks", nargs="*", default=["Restormer"], help=", ".join(PUBLISHED_SIZES))
+    parser.add_argument(
+        "networks", nargs="*", default=["Restormer"], help=", ".join(PUBLISHED_SIZES)
+    )
     parser.add_argument("--side", type=int, default=256)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()

@@ -7,7 +7,8 @@ if TYPE_CHECKING:
     from dn50_jax.errors import UserError
     from dn50_jax.inference.denoiser import Denoiser, load
     from dn50_jax.metrics import psnr, ssim
-    from dn50_jax.noise import add_noise, estimate_sigma
+    from dn50_jax.noise import add_noise
+    from dn50_jax.noise_level import estimate_sigma
 
 __version__ = "0.1.0"
 __all__ = ["Denoiser", "UserError", "add_noise", "estimate_sigma", "load", "psnr", "ssim"]
@@ -17,7 +18,7 @@ _HOMES = {
     "load": "inference.denoiser",
     "UserError": "errors",
     "add_noise": "noise",
-    "estimate_sigma": "noise",
+    "estimate_sigma": "noise_level",
     "psnr": "metrics",
     "ssim": "metrics",
 }

@@ -4,6 +4,7 @@ import zlib
 import cv2
 import numpy as np
 import pytest
+import pyvips
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps, JpegImagePlugin, PngImagePlugin
@@ -83,12 +84,47 @@ def test_jpeg_is_fine_and_not_subsampled(tmp_path):
         assert np.abs(np.asarray(result, float) - photo()).mean() < 2
 
 
-def huge_png(path):
-    def chunk(kind, body):
-        return (
-            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
-        )
+def chunk(kind, body):
+    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
 
+
+def test_exif_after_a_pngs_pixels_survives(tmp_path):
+    exif = Image.Exif()
+    exif[ORIENTATION] = 8
+    content = save(tmp_path / "a.png", photo()).read_bytes()
+    (tmp_path / "a.png").write_bytes(
+        content[:-12] + chunk(b"eXIf", exif.tobytes()[6:]) + content[-12:]
+    )
+    with Image.open(copy(tmp_path / "a.png", tmp_path / "b.png")) as result:
+        assert result.getexif()[ORIENTATION] == 8
+
+
+def test_a_bitmap_keeps_its_alpha(tmp_path):
+    pixels = np.dstack([photo(), photo()[..., 0]])
+    np.testing.assert_array_equal(read_picture(save(tmp_path / "a.bmp", pixels)).pixels, pixels)
+
+
+def test_a_jpeg_keeps_its_resolution(tmp_path):
+    Image.fromarray(photo()).save(tmp_path / "a.jpg", dpi=(300, 300))
+    with Image.open(copy(tmp_path / "a.jpg", tmp_path / "b.jpg")) as result:
+        assert result.info["dpi"] == pytest.approx((300, 300), abs=0.1)
+
+
+def test_an_ultra_hdr_photograph_is_read(tmp_path):
+    image = pyvips.Image.new_from_array(photo(), interpretation="srgb")
+    image.colourspace("scrgb").uhdrsave(tmp_path / "a.jpg")
+    assert read_rgb(tmp_path / "a.jpg").shape == (64, 64, 3)
+
+
+def test_damage_inside_a_jpeg_is_reported(tmp_path, caplog):
+    content = bytearray(save(path := tmp_path / "a.jpg", photo(128, 128)).read_bytes())
+    del content[2000:4000]
+    path.write_bytes(content)
+    read_rgb(path)
+    assert "may be damaged" in caplog.text
+
+
+def huge_png(path):
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", 60_000, 60_000, 8, 2, 0, 0, 0))
     path.write_bytes(
         b"\x89PNG\r\n\x1a\n"
@@ -114,6 +150,12 @@ def cut_short(path):
         ("a.jpg", lambda path: Image.fromarray(photo()).convert("CMYK").save(path), "CMYK"),
         ("a.tif", lambda path: Image.fromarray(np.zeros((4, 4), "f4")).save(path), "float"),
         ("a.tif", lambda path: Image.fromarray(photo()).convert("LAB").save(path), "(?i)lab"),
+        ("a.tif", lambda path: Image.fromarray(photo()).convert("YCbCr").save(path), "YCbCr"),
+        (
+            "a.tif",
+            lambda path: Image.fromarray(photo()).save(path, description="ImageJ=1\nimages=3"),
+            "3 pages",
+        ),
         ("a.tif", several_frames, "2 pages"),
         ("a.webp", several_frames, "2 pages"),
         ("a.png", several_frames, "animated"),

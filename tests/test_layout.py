@@ -5,7 +5,18 @@ import dn50_jax
 
 PACKAGE = Path(dn50_jax.__file__).parent
 # From the top down. Whatever is not listed lies below them all.
-ORDER = ["__init__", "main", "cli", "training", "data", "recipe", "inference", "weights", "models", "layers"]
+ORDER = [
+    "__init__",
+    "main",
+    "cli",
+    "training",
+    "data",
+    "recipe",
+    "inference",
+    "weights",
+    "models",
+    "layers",
+]
 
 
 def depth(name):

@@ -1,7 +1,10 @@
+import io
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image, ImageDraw
 
 from dn50_jax import UserError, add_noise, estimate_sigma
 from tests.helpers import photo
@@ -53,3 +56,45 @@ def test_flat_pictures_have_no_noise(level):
 @given(st.integers(1, 20), st.integers(1, 20), st.sampled_from([1, 3]), st.integers(0, 255))
 def test_the_estimate_is_a_number_at_any_size(height, width, channels, sigma):
     assert 0 <= estimate_sigma(add_noise(photo(height, width)[..., :channels], sigma)) <= 255
+
+
+def as_saved(pixels, **options):
+    Image.fromarray(pixels).save(buffer := io.BytesIO(), **options)
+    return np.asarray(Image.open(buffer))
+
+
+def page(size, ink, paper):
+    image = Image.new("RGB", (320, 240), paper)
+    text = "Sphinx of black quartz, judge my vow. 0123456789 WMB\n" * 30
+    ImageDraw.Draw(image).multiline_text((4, 4), text, ink, font_size=size, spacing=2)
+    return np.asarray(image)
+
+
+@pytest.mark.parametrize(
+    "clean",
+    [
+        page(12, "black", "white"),
+        page(24, "black", "white"),
+        page(14, "navy", "wheat"),
+        np.random.default_rng(0).choice(np.uint8([0, 255]), (40, 40)).repeat(3, 0).repeat(3, 1),
+        np.asarray(Image.fromarray(photo(200, 200)).convert("1").convert("L")),
+    ],
+    ids=["small text", "large text", "coloured text", "barcode", "dithered"],
+)
+def test_graphics_are_not_taken_for_noise(clean):
+    assert estimate_sigma(clean) == 0
+
+
+def test_noise_is_found_on_a_page_and_on_a_large_canvas():
+    assert estimate_sigma(add_noise(page(14, "black", "white"), 25)) == pytest.approx(25, rel=0.1)
+    canvas = np.pad(add_noise(photo(160, 160), 50), ((200, 200), (200, 200), (0, 0)))
+    assert estimate_sigma(canvas) == pytest.approx(50, rel=0.05)
+
+
+def test_noise_that_is_only_in_the_brightness_is_found():
+    clean = photo(256, 256)
+    subsampled = as_saved(add_noise(clean, 30), format="JPEG", quality=95)
+    assert estimate_sigma(subsampled) == pytest.approx(30, rel=0.25)
+    grain = np.random.default_rng(0).normal(0, 20 / 255, (256, 256, 1))
+    # As much, along the axis of brightness, as colour noise that is √3 times as strong.
+    assert estimate_sigma((clean / 255 + grain).clip(0, 1)) == pytest.approx(20 * 3**0.5, rel=0.1)

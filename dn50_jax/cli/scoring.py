@@ -48,7 +48,7 @@ def evaluate(
 
     options.check_result_path(json_path, ".json")
     options.check_result_path(report, ".html", ".htm")
-    pairs, unpaired = pair_files(clean, noisy)
+    pairs, unpaired = pair_files(clean, noisy, PROTOCOLS[protocol])
     sigma = 50.0 if sigma is None and noisy is None else check_sigma(sigma)
     benchmark = evaluation.Benchmark(pairs, PROTOCOLS[protocol], sigma, seed, blind)
     for path in unpaired:

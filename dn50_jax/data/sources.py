@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import os
 import re
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -94,7 +95,7 @@ def build_catalog(arguments: Sequence[str], source_names: Iterable[str]) -> Cata
         source, folder = match.groups() if match else ("", argument)
         if source and source not in known:
             raise UserError(f"the recipe has no source {source!r}; it has {', '.join(known)}")
-        groups.setdefault(source, []).extend(_scan(Path(folder).expanduser()))
+        groups.setdefault(source, []).extend(_scan(Path(os.path.expanduser(folder))))
 
     given = groups.pop(VALIDATION, [])
     everything = [image for images in groups.values() for image in images]

@@ -11,16 +11,18 @@ from numpy.typing import ArrayLike
 from dn50_jax.console import NOTE, log
 from dn50_jax.errors import UserError
 from dn50_jax.inference.runner import Runner
+from dn50_jax.inference.tiling import Grid
 from dn50_jax.layers.base import Precision
 from dn50_jax.models import Network
 from dn50_jax.models.ensemble import WeightedMean
-from dn50_jax.noise import check_sigma, estimate_sigma
+from dn50_jax.noise import check_sigma
+from dn50_jax.noise_level import estimate_sigma
 from dn50_jax.pixels import as_pixels, from_unit, is_grey, split_alpha, to_unit
 from dn50_jax.plain_data import from_plain
 from dn50_jax.plan import Member, Tiling
 from dn50_jax.runtime import enable_compilation_cache
 from dn50_jax.weights.export import adjusted
-from dn50_jax.weights.file_format import Weights
+from dn50_jax.weights.file_format import Trained, Weights
 from dn50_jax.weights.loading import load_weights
 
 # How far σ may be outside the weights' range, as a factor, before the user is told.
@@ -165,7 +167,7 @@ def load(
             directory or a PyTorch checkpoint.
         precision: The type of the operands of matrix products and convolutions.
         tile: The side of a tile in pixels. 0 runs each image whole.
-        overlap: The pixels that neighbouring tiles share.
+        overlap: The pixels that neighbouring tiles share. With `tile`, 32 by default.
         self_ensemble: Whether to average over the eight rotations and mirror images.
         sigma: The noise's deviation, from 0 to 255. By default it is estimated for each picture.
         strength: 1 is the denoised picture, 0 the noisy one.
@@ -178,21 +180,31 @@ def load(
         raise UserError(f"precision must be float32 or bfloat16, got {precision!r}")
     asked = from_plain(Tiling, {"size": tile, "overlap": overlap}, "tile")
     enable_compilation_cache()
-    loaded = load_weights(weights, arch=arch, sigma=check_sigma(sigma), trained_on=trained_on)
+    loaded = load_weights(weights, arch=arch, trained_on=trained_on)
     loaded = adjusted(loaded, options=options)
     for trained in loaded.networks.values():
         trained.network.set_mode(precision=precision)
-    members = tuple(_as_asked(member, asked, self_ensemble) for member in loaded.plan.members)
+    members = tuple(
+        _as_asked(member, loaded.networks[member.name], asked, self_ensemble)
+        for member in loaded.plan.members
+    )
     planned = Weights(loaded.networks, dataclasses.replace(loaded.plan, members=members))
     return Denoiser(planned, sigma=sigma, strength=strength, correct_clipping=correct_clipping)
 
 
-def _as_asked(member: Member, asked: Tiling, self_ensemble: bool | None) -> Member:
-    if asked.size is not None:
-        member = dataclasses.replace(member, tilings=(asked,))
-    elif asked.overlap is not None:
-        tilings = tuple(dataclasses.replace(t, overlap=asked.overlap) for t in member.tilings)
-        member = dataclasses.replace(member, tilings=tilings)
+def _as_asked(
+    member: Member, trained: Trained, asked: Tiling, self_ensemble: bool | None
+) -> Member:
+    preferred = trained.network.config.preferred_tile(trained.trained_for.patch)
+
+    def retiled(stored: Tiling) -> Tiling:
+        size = Grid.resolve(stored, preferred).size if asked.size is None else asked.size
+        return Tiling(size, asked.overlap, stored.blend)
+
+    if asked != Tiling():
+        member = dataclasses.replace(
+            member, tilings=tuple(dict.fromkeys(map(retiled, member.tilings)))
+        )
     if self_ensemble is not None:
         member = dataclasses.replace(member, self_ensemble=8 if self_ensemble else 1)
     return member

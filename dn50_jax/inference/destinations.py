@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dn50_jax.errors import UserError
-from dn50_jax.images import images_at
+from dn50_jax.images import SUPPORTED, images_at
 
 
 class Transfer(NamedTuple):
@@ -24,8 +24,12 @@ def plan_transfers(
 ) -> list[Transfer]:
     """One file goes to the file `output`. Anything else is mirrored under the folder `output`."""
     found = {path: images_at(path) for path in inputs}
-    if len(inputs) == 1 and inputs[0].is_file() and output.suffix and not output.is_dir():
+    # A folder called sigma0.5 has no file type.
+    names_a_file = output.suffix[1:2].isalpha() and not output.is_dir()
+    if len(inputs) == 1 and inputs[0].is_file() and names_a_file:
         transfers = [Transfer(inputs[0], output)]
+    elif names_a_file and output.suffix.lower() in SUPPORTED:
+        raise UserError(f"{output} is a file's name, where the results need a folder")
     else:
         transfers = [
             Transfer(source, target.with_suffix(suffix) if suffix else target)

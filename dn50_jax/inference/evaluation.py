@@ -5,13 +5,13 @@ import math
 import statistics
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from dn50_jax.console import log, printable, progress_bar
 from dn50_jax.errors import UserError
-from dn50_jax.images import read_size
 from dn50_jax.inference.overlapped import one_ahead
 from dn50_jax.inference.pairing import Pair
 from dn50_jax.inference.protocols import Protocol
@@ -37,16 +37,16 @@ class Benchmark:
     blind: bool = False
 
     def __post_init__(self) -> None:
-        smallest = SSIM_WINDOW + 2 * self.protocol.border
-        smallest += -smallest % self.protocol.multiple
-        for pair in self.pairs:
-            if min(size := read_size(pair.clean)) < smallest:
-                raise UserError(f"{pair.clean} is too small to score; it needs {smallest} a side")
-            if pair.noisy and pair.noisy.suffix != ".npy":
-                self._check_sizes(pair, size, read_size(pair.noisy))
+        # A score over part of a set would mislead, so every file is read before the long work.
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(self._check, self.pairs))
 
-    def _check_sizes(self, pair: Pair, *sizes: tuple[int, ...]) -> None:
-        if len({tuple(side // self.protocol.multiple for side in size[:2]) for size in sizes}) > 1:
+    def _check(self, pair: Pair) -> None:
+        clean, smallest = self.protocol.read(pair.clean), SSIM_WINDOW + 2 * self.protocol.border
+        if min(clean.shape[:2]) < smallest:
+            smallest += -smallest % self.protocol.multiple
+            raise UserError(f"{pair.clean} is too small to score; it needs {smallest} a side")
+        if pair.noisy and self.protocol.read(pair.noisy).shape[:2] != clean.shape[:2]:
             raise UserError(f"{pair.noisy} and {pair.clean} differ in size; check the folders")
 
     @property
@@ -65,7 +65,6 @@ class Benchmark:
         if pair.noisy is None:
             return clean, self.protocol.corrupt(clean, pair.clean, self.sigma or 0, self.seed)
         noisy = self.protocol.read(pair.noisy)
-        self._check_sizes(pair, clean.shape, noisy.shape)
         clean, noisy = np.broadcast_arrays(clean, noisy)
         return clean, noisy
 

@@ -10,7 +10,7 @@ from dn50_jax.errors import UserError
 from dn50_jax.files import write_atomically
 from dn50_jax.images import read_picture, write_picture
 from dn50_jax.noise import add_noise
-from dn50_jax.pixels import split_alpha, to_8_bits
+from dn50_jax.pixels import as_pixels, split_alpha, to_8_bits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Protocol:
         if path.suffix != ".npy":
             return split_alpha(self.crop(to_8_bits(read_picture(path).pixels)))[0]
         try:
-            return self.crop(np.atleast_3d(np.load(path, allow_pickle=False)))
+            return split_alpha(self.crop(np.atleast_3d(as_pixels(np.load(path)))))[0]
         except (ValueError, EOFError):
             raise UserError(f"{path} is not a NumPy array of pixels; write it again") from None
 

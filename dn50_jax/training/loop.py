@@ -151,7 +151,8 @@ class Loop:
         if (count := int(state.skipped_in_a_row)) >= min(MAX_SKIPPED_IN_A_ROW, self.run.steps):
             raise UserError(
                 f"run {self.run.name}: {count} steps in a row gave NaN or infinity, up to step "
-                f"{step}; the last checkpoint is intact; try a lower --config.rate"
+                f"{step}; in a new --workdir, try a lower --config.rate, with --config.start "
+                "at this run's best.safetensors if it has one"
             )
 
     def _validate(self, state: State, step: int, journal: Journal) -> dict[str, float]:

@@ -16,6 +16,7 @@ from dn50_jax.weights.loading import EXPORT_NAME
 
 # These do not change what is learnt, so they may differ when a run resumes.
 FREE_FIELDS = {"log_every", "validate_every", "checkpoint_every", "remat", "accumulation"}
+RESULTS = ("runs/*/checkpoints/*", "runs/*/*.safetensors", EXPORT_NAME)
 
 
 @contextlib.contextmanager
@@ -48,7 +49,7 @@ def _check_unchanged(path: Path, recipe: Recipe, data_fingerprint: str) -> None:
     except (ValueError, KeyError, TypeError):
         raise UserError(f"{path} is not a training run's config; use another --workdir") from None
     # Nothing has been learnt yet, as after a first step that ran out of memory.
-    if not any(path.parent.glob("runs/*/checkpoints/*")):
+    if not any(any(path.parent.glob(pattern)) for pattern in RESULTS):
         return
     before, now = _leaves(from_plain(Recipe, earlier, str(path))), _leaves(recipe)
     for field in before | now:

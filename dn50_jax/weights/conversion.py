@@ -7,20 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dn50_jax.console import log
 from dn50_jax.errors import UserError
 from dn50_jax.models import ARCHITECTURES, Config, Network, architecture_of, checked, config_class
 from dn50_jax.models.shapes import Shapes
 from dn50_jax.weights.state_dict import StateDict, load_state_dict
 
 # Where a checkpoint keeps its weights, best first.
-CONTAINERS = ("params_ema", "params", "state_dict", "model_state_dict", "stateDictEG")
+CONTAINERS = ("params_ema", "params", "state_dict", "model_state_dict", "stateDictEG", "model")
 MAX_WRAPPERS = 4
 # Added at any depth by DataParallel and torch.compile.
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")
+_AVERAGED = re.compile(r"(?<![a-z])ema|ema(?![a-z])|EMA|Ema")
 # Tensors that the networks derive from their sizes, and a training script's running scores.
 _NOT_WEIGHTS = re.compile(
     r"(^|\.)(relative_position_index\w*|attn_mask|beta_schedule|sqrt_\w*beta"
-    r"|(current|best)_val_metric|best_iter)$"
+    r"|(current|best)_val_metric|best_iter|n_averaged)$"
 )
 # As BasicSR, and the original EDSR and RCAN, name theirs.
 _UPSAMPLER = re.compile(r"(upsample\.\d+|conv_up\d|tail\.0\.0)\.weight$")
@@ -35,11 +37,13 @@ def convert(tensors: Mapping[str, np.ndarray], arch: str | None, subject: str) -
     if not found:
         wanted = arch or "a supported network (`dn50 models` lists them)"
         raise UserError(f"{subject} is not {wanted}; its keys start {', '.join(list(cleaned)[:3])}")
-    averaged = [entry for entry in found if "ema" in re.split(r"[^a-z]", entry.prefix.lower())]
-    (_, state, config), *others = found = averaged or found
+    averaged = [entry for entry in found if _AVERAGED.search(entry.prefix)]
+    (prefix, state, config), *others = found = averaged or found
     if others:
         prefixes = " and ".join(entry.prefix.rstrip(".") for entry in found)
         raise UserError(f"{subject} holds several networks, {prefixes}; save one on its own")
+    if prefix:
+        log.info("%s: the weights are those under %s", subject, prefix.rstrip("."))
     _check_supported(state, config, subject)
     network = config.declare()
     weights = {key: tensor for key, tensor in state.items() if not _NOT_WEIGHTS.search(key)}
@@ -66,7 +70,8 @@ def _search(
     if prefix.count(".") == MAX_WRAPPERS:
         return
     counts = collections.Counter(key.partition(".")[0] for key in state if key.count(".") > 1)
-    for name in [name for name in CONTAINERS if name in counts][:1] or counts:
+    best = [name for name in CONTAINERS if name in counts][:1]
+    for name in [n for n in counts if not best or n in best or _AVERAGED.search(n)]:
         # Two tensors are a layer, and looking inside each one of a large file would be slow.
         if counts[name] > 2:
             inner = {k[len(name) + 1 :]: v for k, v in state.items() if k.startswith(f"{name}.")}

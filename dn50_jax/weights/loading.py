@@ -47,8 +47,8 @@ def load_weights(
             path.unlink()
         raise
     if METADATA_KEY in metadata:
-        if arch or trained_on:
-            raise UserError(f"{name} describes itself; --arch and --trained-on are for PyTorch's")
+        if arch or trained_on or sigma is not None:
+            log.log(NOTE, "%s describes itself, so what was said of its training is not used", name)
         return restore_weights(tensors, metadata, name)
 
     known = known or identify(path)
@@ -71,7 +71,7 @@ def _locate(name: str) -> tuple[Path, Published | None]:
         log.log(NOTE, "%s is under its authors' licence: %s", name, entry.licence)
         download(entry.url, path, entry.sha256)
         return path, entry
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))
     if path.is_dir():
         if not (path / EXPORT_NAME).exists():
             raise UserError(
@@ -110,7 +110,7 @@ def _report_assumptions(name: str, config: Config, trained_for: TrainedFor) -> N
     log.log(
         NOTE,
         "%s is taken as %s, trained on %s noise of σ = %s; "
-        "--arch, --trained-on and --sigma say otherwise",
+        "--arch, --trained-on and `dn50 convert --sigma` say otherwise",
         name,
         architecture_of(config),
         "clipped" if trained_for.clipped else "unclipped",

@@ -36,15 +36,18 @@ STORAGE_TYPES: dict[str, Any] = {
 
 
 class Foreign:
-    """Stands in for every class and function that is not a tensor's. It does nothing."""
+    """Stands in for every class and function that is not a tensor's. It only keeps dict items."""
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         pass
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        vars(self)[key] = value
+
     def _ignore(self, *arguments: Any) -> None:
         pass
 
-    __call__ = __setstate__ = __setitem__ = append = extend = add = _ignore
+    __call__ = __setstate__ = append = extend = add = _ignore
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,12 +94,13 @@ class _Unpickler(pickle._Unpickler):
 
     def persistent_load(self, pid: Any) -> Any:
         if pid[0] != "storage" or pid[1] not in STORAGE_TYPES:
-            return Foreign()
+            # The older format refers to the classes of modules this way.
+            return type("Foreign", (Foreign,), {})
         return self.storages.setdefault(pid[2], _Storage(pid[2], np.dtype(STORAGE_TYPES[pid[1]])))
 
 
 def read_torch_file(path: Path) -> dict[str, np.ndarray]:
-    """Every tensor that lies in nested dicts, under its dotted path."""
+    """Every tensor that lies in nested dicts and lists, under its dotted path."""
     content = path.read_bytes()
     try:
         root, read_storage = (_open_zip if content.startswith(b"PK") else _open_legacy)(content)
@@ -147,11 +151,12 @@ def _open_legacy(content: bytes) -> tuple[Any, Callable[[str], bytes]]:
 def _flatten(node: Any, key: str, seen: set[int]) -> dict[str, _Tensor]:
     if isinstance(node, _Tensor):
         return {key: node}
-    if not isinstance(node, dict) or id(node) in seen:
+    if not isinstance(node, dict | list | tuple | Foreign) or id(node) in seen:
         return {}
     seen.add(id(node))
     tensors: dict[str, _Tensor] = {}
-    for name, child in node.items():
-        if isinstance(name, str):
-            tensors |= _flatten(child, f"{key}.{name}" if key else name, seen)
+    node = vars(node) if isinstance(node, Foreign) else node
+    for name, child in node.items() if isinstance(node, dict) else enumerate(node):
+        if isinstance(name, str | int):
+            tensors |= _flatten(child, f"{key}.{name}" if key else str(name), seen)
     return tensors

@@ -81,6 +81,7 @@ def test_the_challenges_names_pair_up_and_strays_are_listed(dn50, scores):
         ("clean/c.png", photo(20, 64), "", "too small"),
         ("clean/c.png", None, "", "not a readable"),
         ("noisy/a.png", photo(64, 64), "--noisy noisy", "differ in size"),
+        ("noisy/a.png", photo(45, 61), "--noisy noisy --protocol academic", "no .npy arrays"),
         ("noisy/z.png", photo(), "--noisy noisy", "no file in noisy"),
         ("clean/a.jpg", photo(), "--noisy clean", "pair with the same"),
         ("clean/c.png", photo(), "--report clean/c.png", "must end in .html"),

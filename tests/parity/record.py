@@ -4,7 +4,9 @@ Needs the `benchmark` extra: python -m tests.parity.record
 """
 
 import argparse
+import collections
 import json
+import unittest.mock
 from pathlib import Path
 
 import safetensors.numpy
@@ -75,6 +77,7 @@ def record_checkpoints():
     foreign = {
         "hyper_parameters": argparse.Namespace(rate=1e-3),
         "scheduler": torch.optim.lr_scheduler.StepLR(optimizer, 10),
+        "criterion": torch.nn.L1Loss(),
         "random": torch.get_rng_state()[:8].clone(),
     }
     flat = torch.cat([value.flatten() for value in state.values()])
@@ -88,6 +91,9 @@ def record_checkpoints():
         "basicsr.pth": {"params": wrong, "params_ema": state},
         "lightning.ckpt": {"state_dict": prefixed("net."), "epoch": 3} | foreign,
         "parallel_compiled.pt": {"model": prefixed("_orig_mod.module."), "best": torch.tensor(1.0)},
+        "timm.pth": {"state_dict": wrong, "state_dict_ema": state},
+        "averaged.pth": {"model": wrong, "modelEMA": prefixed("module.") | {"n_averaged": flat[0]}},
+        "listed.pth": [collections.defaultdict(None, state), 3],
         "parameters.pth": dict(network.named_parameters()),
         "shared_storage.pth": {k: v.view_as(state[k]) for k, v in zip(state, views, strict=True)},
         "channels_last.pth": {
@@ -101,7 +107,11 @@ def record_checkpoints():
     for name, content in contents.items():
         torch.save(content, CHECKPOINTS / name)
     legacy = {"_use_new_zipfile_serialization": False}
-    torch.save({"params": state} | foreign, CHECKPOINTS / "legacy.pth", **legacy)
+    # The older format embeds a module's source code, unless it cannot be found.
+    with unittest.mock.patch(
+        "torch.serialization.get_source_lines_and_file", lambda _: ([], 0, "")
+    ):
+        torch.save({"params": state} | foreign, CHECKPOINTS / "legacy.pth", **legacy)
     safetensors.torch.save_file(contents["half_bfloat16.pth"], CHECKPOINTS / "half.safetensors")
     torch.save(network.model, CHECKPOINTS / "whole_model.bin")
 

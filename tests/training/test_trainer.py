@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import shutil
 import signal
 
 import filelock
@@ -82,6 +83,12 @@ def test_a_work_directory_refuses_another_recipe_other_data_and_a_second_process
     with filelock.FileLock(finished / ".lock"), pytest.raises(UserError, match="another process"):
         train(RECIPE, demo_catalog(), finished)
     assert train(override(RECIPE, ["log_every=7"]), demo_catalog(), finished).exists()
+
+
+def test_results_guard_a_work_directory_whose_checkpoints_are_gone(finished, tmp_path):
+    shutil.copytree(finished, tmp_path / "copy", ignore=shutil.ignore_patterns("checkpoints"))
+    with pytest.raises(UserError, match="sigma"):
+        train(override(RECIPE, ["sigma=25"]), demo_catalog(), tmp_path / "copy")
 
 
 def test_the_best_weights_outlive_worse_ones(tmp_path, monkeypatch):
