@@ -41,7 +41,7 @@ swift = Run(
     optimizer=Optimizer("muon", betas=(0.95, 0.999), weight_decay=0.05),
     schedule=Schedule(1.6e-3, "linear", warmup=0.003, hold=0.1),
     # Larger patches at the end show the network pixels that are far from any border.
-    phases=(Phase(64, 16, 28_000), Phase(96, 16, 3_000)),
+    phases=(Phase(64, 16, 26_000), Phase(96, 16, 7_000)),
 )
 
 recipe = Recipe(runs=(swift,), inference=InferencePlan((Member("swift"),)), validate_every=1000)

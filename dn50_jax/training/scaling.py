@@ -22,6 +22,8 @@ def at_demo_scale(recipe: Recipe) -> Recipe:
             model=replace(run.model, preset="tiny"),
             phases=tuple(Phase(DEMO_PATCH, DEMO_BATCH, count) for count in steps),
             schedule=replace(run.schedule, rate=run.schedule.rate * speedup),
+            # Five photographs do not hold every colour.
+            data=replace(run.data, augment=replace(run.data.augment, recolor=0.5)),
             precision="float32",
             remat=False,
         )

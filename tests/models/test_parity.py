@@ -53,7 +53,7 @@ def converted(name, arch=None, **options):
         ("refusion_sde", "refusion", {"steps": 100}),
         ("sgn", "sgn", {}),
         ("xformer", "xformer", {}),
-        ("xformer_train_variant", "xformer", {"training_size": None}),
+        ("xformer_train_variant", "xformer", {}),
     ],
 )
 def test_network_is_recognised_and_matches(name, architecture, options):
