@@ -1,5 +1,8 @@
 """PSNR and SSIM, as the challenge computes them."""
 
+from collections.abc import Callable
+from typing import Any
+
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike
@@ -48,13 +51,17 @@ def ssim(image: ArrayLike, reference: ArrayLike, *, border: int = 0) -> float:
     total = 0.0
     for top in range(0, rows, BAND_ROWS):
         band = np.s_[top : top + BAND_ROWS + SSIM_WINDOW - 1]
-        x, y = _unit(first[band]), _unit(second[band])
-        mean_x, mean_y = _local_mean(x), _local_mean(y)
-        product, squares = mean_x * mean_y, mean_x**2 + mean_y**2
-        covariance, variances = _local_mean(x * y) - product, _local_mean(x * x + y * y) - squares
-        luminance = (2 * product + SSIM_K1**2) / (squares + SSIM_K1**2)
-        total += (luminance * (2 * covariance + SSIM_K2**2) / (variances + SSIM_K2**2)).sum()
+        total += ssim_map(_unit(first[band]), _unit(second[band]), _local_mean).sum()
     return float(total / (rows * columns * first.shape[2]))
+
+
+def ssim_map(x: Any, y: Any, local_mean: Callable[[Any], Any]) -> Any:
+    """The SSIM of each window, for NumPy's arrays or JAX's."""
+    mean_x, mean_y = local_mean(x), local_mean(y)
+    product, squares = mean_x * mean_y, mean_x**2 + mean_y**2
+    covariance, variances = local_mean(x * y) - product, local_mean(x * x + y * y) - squares
+    luminance = (2 * product + SSIM_K1**2) / (squares + SSIM_K1**2)
+    return luminance * (2 * covariance + SSIM_K2**2) / (variances + SSIM_K2**2)
 
 
 def _local_mean(x: np.ndarray) -> np.ndarray:

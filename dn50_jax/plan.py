@@ -25,14 +25,14 @@ class Tiling:
     size: NonNegativeInt | None = None
     # None is 32. It is held to a quarter of a tile whose size is None.
     overlap: NonNegativeInt | None = None
-    blend: Literal["tapered", "uniform"] = "tapered"
+    blend: Literal["tapered", "linear", "uniform"] = "tapered"
 
 
 @record
 class Member:
     """One network's part in an inference plan."""
 
-    # The run that trains it.
+    # That of the run that trains it, or of pretrained weights.
     name: str
     weight: PositiveFloat = 1.0
     # The results of several tilings are averaged.

@@ -10,9 +10,10 @@ from dn50_jax.plan import InferencePlan, Member, Sigma, Tiling
 
 __all__ = [
     "Augment", "Data", "InferencePlan", "Loss", "Member", "Model", "Noise", "Optimizer", "Phase",
-    "Recipe", "Run", "Schedule", "Source", "Supervised", "Tiling",
+    "Pretrained", "Recipe", "Run", "Schedule", "Source", "Supervised", "Tiling",
 ]  # fmt: skip
 
+Name = Annotated[str, Field(pattern=r"^[A-Za-z][\w-]*$")]
 Share = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
 
@@ -33,6 +34,8 @@ class Source:
     name: str
     # Its share of the patches, relative to the others. None gives every image the same chance.
     weight: PositiveFloat | None = None
+    # Use only this many of its images, drawn by lot.
+    limit: PositiveInt | None = None
 
 
 @record
@@ -71,11 +74,13 @@ class Noise:
     grey: Share = 0.0
     # Clipped and rounded to 8 bits, as in a file.
     clipped: bool = True
+    # This share of the batches is blended with itself out of order, noise and all.
+    mixup: Share = 0.0
 
 
 @record
 class Loss:
-    kind: Literal["l1", "l2", "psnr", "wavelet"]
+    kind: Literal["l1", "l2", "psnr", "ssim", "wavelet"]
     weight: PositiveFloat = 1.0
     # Added to the squared error before `psnr` takes its logarithm.
     epsilon: PositiveFloat = 1e-8
@@ -113,6 +118,8 @@ class Schedule:
     hold: Share = 0.0
     # The last rate, as a share of `rate`.
     floor: Share = 0.0
+    # Where the rate also falls to a tenth.
+    drops: tuple[Share, ...] = ()
 
 
 @record
@@ -120,18 +127,24 @@ class Phase:
     patch: PositiveInt
     # Over all devices.
     batch: PositiveInt
-    steps: PositiveInt
+    steps: NonNegativeInt = 0
+    # Counts where `steps` is 0. An epoch is one patch for each image.
+    epochs: NonNegativeFloat = 0.0
+
+    def __post_init__(self) -> None:
+        if not (self.steps or self.epochs):
+            raise ValueError("a phase needs steps or epochs")
 
 
 @record
 class Run:
     """One network, trained with one optimiser."""
 
-    name: Annotated[str, Field(pattern=r"^[A-Za-z][\w-]*$")]
+    name: Name
     model: Model
     phases: Annotated[tuple[Phase, ...], Field(min_length=1)]
     schedule: Schedule
-    # An earlier run, or any weights that `dn50_jax.load` takes. None starts afresh.
+    # An earlier run, a `Pretrained`, or any weights that `dn50_jax.load` takes. None starts afresh.
     start: str | None = None
     # Shell patterns for the dotted names of the parameters that train.
     trainable: tuple[str, ...] = ("*",)
@@ -153,18 +166,34 @@ class Run:
 
 
 @record
+class Pretrained:
+    """Other people's weights, for a run to start from or for the inference plan to use."""
+
+    name: Name
+    # What a demo trains a tiny stand-in of.
+    model: Model
+    # Anything that `dn50_jax.load` takes.
+    weights: str
+
+
+@record
 class Recipe:
     runs: tuple[Run, ...]
     inference: InferencePlan
+    pretrained: tuple[Pretrained, ...] = ()
     seed: NonNegativeInt = 0
     log_every: PositiveInt = 100
     validate_every: PositiveInt = 5000
     checkpoint_every: PositiveInt = 1000
 
     def __post_init__(self) -> None:
-        names = [run.name for run in self.runs]
+        names = [run.name for run in self.runs] + [given.name for given in self.pretrained]
         if len(set(names)) < len(names):
             raise ValueError(f"runs need different names, but have {names}")
         for member in self.inference.members:
             if member.name not in names:
                 raise ValueError(f"the inference plan names {member.name!r}, which is no run")
+
+    def weights_of(self, name: str) -> str:
+        """What to load for a name that is not a run's."""
+        return next((given.weights for given in self.pretrained if given.name == name), name)

@@ -116,6 +116,12 @@ def test_an_ultra_hdr_photograph_is_read(tmp_path):
     assert read_rgb(tmp_path / "a.jpg").shape == (64, 64, 3)
 
 
+def test_padding_in_a_jpegs_header_is_harmless(tmp_path):
+    content = save(clean := tmp_path / "a.jpg", photo()).read_bytes()
+    (tmp_path / "b.jpg").write_bytes(content.replace(b"\xff\xda", b"\0\0\0\xff\xda", 1))
+    np.testing.assert_array_equal(read_rgb(tmp_path / "b.jpg"), read_rgb(clean))
+
+
 def test_damage_inside_a_jpeg_is_reported(tmp_path, caplog):
     content = bytearray(save(path := tmp_path / "a.jpg", photo(128, 128)).read_bytes())
     del content[2000:4000]

@@ -59,7 +59,10 @@ class Catalog:
     validation: list[ImageFile]
 
     def pools(self, data: Data) -> list[Pool]:
-        pools = [Pool(s.name, self._images_of(s.name), s.weight or 0) for s in data.sources]
+        pools = [
+            Pool(s.name, _some(self._images_of(s.name), s.limit), s.weight or 0)
+            for s in data.sources
+        ]
         if all(pool.weight for pool in pools):
             return pools
         union = list(dict.fromkeys(image for pool in pools for image in pool.images))
@@ -115,6 +118,10 @@ def build_catalog(arguments: Sequence[str], source_names: Iterable[str]) -> Cata
             raise UserError(f"{source or '--data'} has only validation images; add training images")
     unnamed = groups.pop("", [])
     return Catalog(groups, unnamed, validation)
+
+
+def _some(images: list[ImageFile], limit: int | None) -> list[ImageFile]:
+    return images if limit is None else _by_lot(images)[:limit]
 
 
 def _by_lot(images: Sequence[ImageFile]) -> list[ImageFile]:

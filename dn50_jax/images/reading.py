@@ -42,16 +42,9 @@ def read_picture(path: Path) -> Picture:
     if _loader(image) == "png":
         image = _with_png_chunks(image, path)
     try:
-        pixels = image.numpy()
+        pixels = _decode_jpeg(image, path) if _loader(image) == "jpeg" else image.numpy()
     except pyvips.Error as error:
-        # libjpeg reports damage and some cameras' harmless padding alike, as warnings.
-        if _loader(image) != "jpeg":
-            raise _unreadable(path, error) from None
-        try:
-            pixels = _load(path, "jpeg", fail_on="error").numpy()
-        except pyvips.Error:
-            raise _unreadable(path, error) from None
-        log.warning("%s may be damaged, so check its result (%s)", path, cause_of(error))
+        raise _unreadable(path, error) from None
     return Picture(pixels.reshape(image.height, image.width, image.bands), image)
 
 
@@ -80,13 +73,24 @@ def _open(path: Path) -> pyvips.Image:
     return image
 
 
-def _load(path: Path, loader: str | None = None, fail_on: str = "error") -> pyvips.Image:
-    # A source, because libvips reads brackets in a file name as options.
+def _source(path: Path) -> pyvips.Source:
+    """Not the path itself, because libvips reads brackets in a file name as options."""
     with path.open("rb") as file:
-        source = pyvips.Source.new_from_descriptor(file.fileno())
-    if loader == "jpeg":
-        return pyvips.Image.jpegload_source(source, access="sequential", fail_on=fail_on)
-    return pyvips.Image.new_from_source(source, "", access="sequential", fail_on=fail_on)
+        return pyvips.Source.new_from_descriptor(file.fileno())
+
+
+def _load_jpeg(path: Path, fail_on: str) -> pyvips.Image:
+    return pyvips.Image.jpegload_source(_source(path), access="sequential", fail_on=fail_on)
+
+
+def _decode_jpeg(image: pyvips.Image, path: Path) -> np.ndarray:
+    """libjpeg reports damage, and some cameras' harmless padding, alike as warnings."""
+    try:
+        return _load_jpeg(path, fail_on="warning").numpy()
+    except pyvips.Error as complaint:
+        pixels = image.numpy()
+        log.warning("%s may be damaged, so check its result (%s)", path, cause_of(complaint))
+        return pixels
 
 
 def _loader(image: pyvips.Image) -> str:
@@ -94,10 +98,10 @@ def _loader(image: pyvips.Image) -> str:
 
 
 def _open_with_vips(path: Path) -> pyvips.Image:
-    image = _load(path)
+    image = pyvips.Image.new_from_source(_source(path), "", access="sequential", fail_on="error")
     # An Ultra HDR photograph is a JPEG with a gain map after it.
     if (loader := _loader(image)) in ("jpeg", "uhdr"):
-        return _load(path, "jpeg", fail_on="warning")
+        return _load_jpeg(path, fail_on="error")
     if loader == "tiff":
         _check_tiff(path)
     elif loader not in ("png", "webp"):

@@ -60,7 +60,7 @@ class Denoiser:
         self.model: Network | WeightedMean = (
             WeightedMean(networks, [m.weight for m in members]) if networks[1:] else networks[0]
         )
-        self.has_corrected_clipping = False
+        self._has_met_clipping = False
 
     def __call__(self, noisy: ArrayLike, sigma: float | None = None) -> np.ndarray:
         """Denoises HW or HWC pixels: uint8, uint16, or floats in [0, 1]. Alpha passes through."""
@@ -88,10 +88,7 @@ class Denoiser:
         tiles = sum(runner.count_tiles(*color.shape[:2]) for runner in self._runners)
         all_weights = sum(runner.member.weight for runner in self._runners)
         for runner in self._runners:
-            low, high = runner.trained_for.sigma_range
-            # Weights for one σ expect that σ, whatever the picture has.
-            used = low if is_estimated and low == high and not runner.config.takes_sigma else sigma
-            used = runner.config.sigma_for(color, used)
+            used = runner.sigma_to_use(color, sigma, is_estimated=is_estimated)
             share = runner.member.weight / all_weights
             runner.accumulate(color, used, total, share, lambda done: on_progress(done / tiles))
 
@@ -104,14 +101,7 @@ class Denoiser:
 
     def describe(self) -> str:
         """The settings that a score depends on."""
-        return "; ".join(
-            f"{' and '.join(map(str, runner.grids))}, "
-            f"self-ensemble ×{runner.member.self_ensemble}, "
-            f"{self.weights.networks[runner.member.name].network.mode.precision}"
-            + ", clipping corrected"
-            * (runner.corrects_clipping and self.has_corrected_clipping)
-            for runner in self._runners
-        )
+        return "; ".join(runner.describe(self._has_met_clipping) for runner in self._runners)
 
     def _finish(self, denoised: np.ndarray, noisy: np.ndarray, *, grey: bool) -> np.ndarray:
         if not np.isfinite(denoised).all():
@@ -123,11 +113,11 @@ class Denoiser:
         return from_unit(denoised, noisy.dtype)
 
     def _note_clipping(self, color: np.ndarray) -> None:
-        if self.has_corrected_clipping or not any(r.corrects_clipping for r in self._runners):
+        if self._has_met_clipping or not any(r.corrects_clipping for r in self._runners):
             return
         darkest, brightest = to_unit(np.array([color.min(), color.max()]))
         if darkest == 0 or brightest == 1:
-            self.has_corrected_clipping = True
+            self._has_met_clipping = True
             log.log(
                 NOTE,
                 "these weights learnt unclipped noise, so the clipping correction is applied to "

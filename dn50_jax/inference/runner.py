@@ -26,7 +26,7 @@ Tile = tuple[Span, Span]
 class Runner:
     def __init__(self, trained: Trained, member: Member, *, correct_clipping: bool) -> None:
         self.member, self.trained_for = member, trained.trained_for
-        self.config = trained.network.config
+        self.config, self._precision = trained.network.config, trained.network.mode.precision
         tile = self.config.preferred_tile(self.trained_for.patch)
         self.grids = [Grid.resolve(tiling, tile) for tiling in member.tilings]
         self.corrects_clipping = correct_clipping and not self.trained_for.clipped
@@ -38,6 +38,18 @@ class Runner:
         self._parameters = copy_to_all(parameters, self._mesh)
         sharded = on_each_device(self._denoise_tiles, self._mesh, (COPIED, SPLIT, COPIED), SPLIT)
         self._compiled = jax.jit(sharded)
+
+    def describe(self, has_met_clipping: bool) -> str:
+        tiles, views = " and ".join(map(str, self.grids)), self.member.self_ensemble
+        correction = ", clipping corrected" if self.corrects_clipping and has_met_clipping else ""
+        return f"{tiles}, self-ensemble ×{views}, {self._precision}{correction}"
+
+    def sigma_to_use(self, picture: np.ndarray, sigma: float, *, is_estimated: bool) -> float:
+        low, high = self.trained_for.sigma_range
+        # Weights for one σ expect that σ, whatever the picture seems to have.
+        if is_estimated and low == high and not self.config.takes_sigma:
+            return low
+        return self.config.sigma_for(picture, sigma)
 
     def count_tiles(self, height: int, width: int) -> int:
         return sum(len(grid.tiles(height, width)) for grid in self.grids)

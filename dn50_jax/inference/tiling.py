@@ -70,9 +70,10 @@ class Grid:
         if length <= side:
             return [Span(slice(0, length), np.ones(length, np.float32))]
         profile = np.ones(side)
-        if self.blend == "tapered" and self.overlap:
+        if self.blend != "uniform" and self.overlap:
             from_edge = np.minimum(np.arange(side), np.arange(side)[::-1]) + 0.5
-            profile = np.sin(np.pi / 2 * np.minimum(from_edge / self.overlap, 1)) ** 2
+            ramp = np.minimum(from_edge / self.overlap, 1)
+            profile = ramp if self.blend == "linear" else np.sin(np.pi / 2 * ramp) ** 2
         starts = [*range(0, length - side, side - self.overlap), length - side]
         extents, total = [slice(start, start + side) for start in starts], np.zeros(length)
         for extent in extents:

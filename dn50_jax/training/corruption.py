@@ -10,6 +10,7 @@ from dn50_jax.models.base import Images
 from dn50_jax.recipe import Noise
 
 GREY_WEIGHTS = (0.299, 0.587, 0.114)
+MIXUP_CONCENTRATION = 1.2
 
 
 class Pairs(NamedTuple):
@@ -32,7 +33,18 @@ def corrupt(patches: UInt8[Array, "batch height width 3"], noise: Noise, key: Ar
     noisy = clean + sigma[:, None, None, None] * draws
     if noise.clipped:
         noisy = noisy.clip(0, 255).round()
-    return Pairs(noisy / 255, clean / 255, sigma)
+    pairs = Pairs(noisy / 255, clean / 255, sigma)
+    return _mix_up(pairs, noise.mixup, jax.random.fold_in(key, 4)) if noise.mixup else pairs
+
+
+def _mix_up(pairs: Pairs, share: float, key: Array) -> Pairs:
+    chance_key, blend_key = jax.random.split(key)
+    drawn = jax.random.beta(blend_key, MIXUP_CONCENTRATION, MIXUP_CONCENTRATION)
+    own = jnp.where(jax.random.bernoulli(chance_key, float(share)), drawn, 1)
+    # A batch is in random order already, so its neighbours are as good as a shuffle.
+    noisy, clean = (own * x + (1 - own) * jnp.roll(x, 1, axis=0) for x in pairs[:2])
+    sigma = jnp.hypot(own * pairs.sigma, (1 - own) * jnp.roll(pairs.sigma, 1))
+    return Pairs(noisy, clean, sigma) if len(noisy) > 1 else pairs
 
 
 def _choose(key: Array, count: int, share: float) -> Array:

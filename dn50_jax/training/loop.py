@@ -60,6 +60,12 @@ class Job:
     def final_weights(self, run_name: str) -> Path:
         return self.folder(run_name) / "final.safetensors"
 
+    def load(self, name: str) -> Trained:
+        """The result of a run, or weights from elsewhere."""
+        is_run = any(run.name == name for run in self.recipe.runs)
+        source = self.final_weights(name) if is_run else self.recipe.weights_of(name)
+        return load_weights(source).only(name)
+
 
 class Loop:
     def __init__(self, job: Job, run: Run) -> None:
@@ -86,9 +92,7 @@ class Loop:
         if (start := self.run.start) is None:
             network = self.config.build(self.seed)
         else:
-            is_run = any(run.name == start for run in self.job.recipe.runs)
-            source = load_weights(self.job.final_weights(start) if is_run else start).only(start)
-            network = with_config(source.network, self.config)
+            network = with_config(self.job.load(start).network, self.config)
         _, parameters = take_apart(network)
         overview = parameter_overview.get_parameter_overview(parameters, include_stats=False)
         write_atomically(self.job.folder(self.run.name) / "parameters.txt", overview.encode())

@@ -42,6 +42,12 @@ def _matrix_axes(spec: Spec) -> MuonDimensionNumbers | None:
 
 
 def learning_rate(schedule: Schedule, step: int, steps: int) -> float:
+    return _before_drops(schedule, step, steps) / 10 ** sum(
+        step >= at * steps for at in schedule.drops
+    )
+
+
+def _before_drops(schedule: Schedule, step: int, steps: int) -> float:
     warmup_steps = schedule.warmup * steps
     if step < warmup_steps:
         return schedule.rate * min(1, (step + 1) / warmup_steps)

@@ -59,9 +59,13 @@ def override(recipe: Recipe, overrides: Sequence[str]) -> Recipe:
 def _locate(plain: dict[str, Any], field: str) -> list[Location]:
     """The places that `field` names: the shallowest whose paths hold its parts, in order."""
     wanted = [int(part) if part.isdigit() else part for part in re.findall(r"[^.\[\]]+", field)]
-    names = [run["name"] for run in plain["runs"]]
-    if len(wanted) > 1 and wanted[0] in names:
-        wanted[:1] = ["runs", names.index(wanted[0])]
+    named = {
+        entry["name"]: [kind, index]
+        for kind in ("runs", "pretrained")
+        for index, entry in enumerate(plain[kind])
+    }
+    if len(wanted) > 1 and wanted[0] in named:
+        wanted[:1] = named[wanted[0]]
     everywhere = [location for location, _ in locations(plain) if location]
     matches = collections.defaultdict(list)
     for location in everywhere:

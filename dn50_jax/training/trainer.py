@@ -9,28 +9,28 @@ from pathlib import Path
 
 from dn50_jax.console import log
 from dn50_jax.data.sources import Catalog
-from dn50_jax.recipe import Recipe
+from dn50_jax.recipe import Recipe, Run
 from dn50_jax.runtime import enable_compilation_cache
 from dn50_jax.sharding import data_mesh
 from dn50_jax.training.loop import Job, Loop
 from dn50_jax.training.preflight import check
-from dn50_jax.training.scaling import for_devices
+from dn50_jax.training.scaling import for_devices, in_steps
 from dn50_jax.training.workdir import claim
 from dn50_jax.weights.file_format import Weights, save_weights
-from dn50_jax.weights.loading import EXPORT_NAME, load_weights
+from dn50_jax.weights.loading import EXPORT_NAME
 
 
 def dry_run(recipe: Recipe, catalog: Catalog) -> list[str]:
     """Checks the recipe by abstract evaluation, and returns its plan."""
     mesh = data_mesh()
-    return check(_fitted(recipe, mesh.size), catalog, mesh, trace=True)
+    return check(_fitted(recipe, catalog, mesh.size), catalog, mesh, trace=True)
 
 
 def train(recipe: Recipe, catalog: Catalog, workdir: Path) -> Path:
     """Trains, or resumes, every run, and returns the exported file."""
     enable_compilation_cache()
     mesh = data_mesh()
-    recipe = _fitted(recipe, mesh.size)
+    recipe = _fitted(recipe, catalog, mesh.size)
     plan = check(recipe, catalog, mesh, trace=False)
     with claim(workdir, recipe, catalog.fingerprint()), _stop_on_signals() as stop:
         for line in plan:
@@ -39,16 +39,17 @@ def train(recipe: Recipe, catalog: Catalog, workdir: Path) -> Path:
         for run in recipe.runs:
             if not job.final_weights(run.name).exists():
                 Loop(job, run).train()
-        networks = {
-            member.name: load_weights(job.final_weights(member.name)).only(member.name)
-            for member in recipe.inference.members
-        }
+        networks = {member.name: job.load(member.name) for member in recipe.inference.members}
         save_weights(Weights(networks, recipe.inference), workdir / EXPORT_NAME)
     return workdir / EXPORT_NAME
 
 
-def _fitted(recipe: Recipe, devices: int) -> Recipe:
-    return dataclasses.replace(recipe, runs=tuple(for_devices(r, devices) for r in recipe.runs))
+def _fitted(recipe: Recipe, catalog: Catalog, devices: int) -> Recipe:
+    def fit(run: Run) -> Run:
+        images = {image for pool in catalog.pools(run.data) for image in pool.images}
+        return for_devices(in_steps(run, len(images)), devices)
+
+    return dataclasses.replace(recipe, runs=tuple(map(fit, recipe.runs)))
 
 
 @contextlib.contextmanager

@@ -80,10 +80,21 @@ def load_state_dict(module: nnx.Module, state: Mapping[str, np.ndarray], subject
 
 
 def with_config(network: Network, config: Config) -> Network:
-    """The same weights in a network whose options differ, but not its sizes."""
+    """The same weights in a network with other options. Biases that it adds start at zero."""
     changed = config.declare()
-    load_state_dict(changed, to_state_dict(network), "the weights")
+    zeros = {key: np.zeros(shape) for key, shape in added_biases(network, changed).items()}
+    load_state_dict(changed, to_state_dict(network) | zeros, "the weights")
     return changed
+
+
+def added_biases(before: nnx.Module, after: nnx.Module) -> dict[str, Shape]:
+    """Those of convolutions. A norm's is left out, since it also changes what the norm does."""
+    old, new = torch_shapes(before), torch_shapes(after)
+    return {
+        key: shape
+        for key, shape in new.items()
+        if key not in old and key.endswith(".bias") and len(new[key[:-4] + "weight"]) > 1
+    }
 
 
 def _check_match(expected: dict[str, Shape], state: Mapping[str, np.ndarray], subject: str) -> None:

@@ -11,7 +11,11 @@ sides = st.integers(1, 300)
 
 
 @given(
-    sides, sides, st.integers(8, 128), st.floats(0, 0.8), st.sampled_from(["tapered", "uniform"])
+    sides,
+    sides,
+    st.integers(8, 128),
+    st.floats(0, 0.8),
+    st.sampled_from(["tapered", "linear", "uniform"]),
 )
 def test_the_weights_of_every_pixel_add_up_to_one(height, width, size, share, blend):
     grid, total = Grid(size, int(share * size), blend), np.zeros((height, width))
@@ -40,3 +44,8 @@ def test_defaults_follow_the_training_patch():
     assert Grid.resolve(Tiling(overlap=128), 64) == Grid(64, 16, "tapered")
     with pytest.raises(UserError, match="overlap of 64"):
         Grid.resolve(Tiling(64, 64), None)
+
+
+def test_linear_blending_is_a_straight_ramp():
+    (_, left), _ = Grid(8, 4, "linear").tiles(8, 12)
+    np.testing.assert_allclose(left.weights, [1, 1, 1, 1, 7 / 8, 5 / 8, 3 / 8, 1 / 8])

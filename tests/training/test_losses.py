@@ -1,7 +1,9 @@
 import jax
 import numpy as np
 import pytest
+from skimage.metrics import structural_similarity
 
+from dn50_jax import add_noise
 from dn50_jax.recipe import Loss, Noise, Schedule, Supervised
 from dn50_jax.training.corruption import corrupt
 from dn50_jax.training.losses import measure
@@ -28,6 +30,22 @@ def test_closed_forms(kind, expected):
     assert measure(Loss(kind), output, target) == pytest.approx(expected, rel=1e-4)
 
 
+def test_the_ssim_loss_is_one_less_scikit_images_score():
+    clean = photo(24, 30) / np.float32(255)
+    noisy = add_noise(clean, 30)
+    settings = {"gaussian_weights": True, "use_sample_covariance": False, "data_range": 1}
+    expected = 1 - structural_similarity(noisy, clean, channel_axis=-1, **settings)
+    assert measure(Loss("ssim"), noisy[None], clean[None]) == pytest.approx(expected, abs=1e-5)
+
+
+def test_mixup_blends_pairs_and_tells_the_sigma_that_is_left():
+    pairs = corrupted(Noise(clipped=False, mixup=1))
+    assert pairs.sigma.max() < 50
+    np.testing.assert_allclose(
+        255 * (pairs.noisy - pairs.clean).std((1, 2, 3)), pairs.sigma, rtol=0.03
+    )
+
+
 def test_losses_take_turns():
     objective = Supervised(((Loss("l1"),), (Loss("l2"),), (Loss("wavelet"),)), turns=4)
     assert [current_turn(objective, step, 8) for step in range(8)] == [0, 0, 1, 1, 2, 2, 0, 0]
@@ -39,6 +57,7 @@ def test_losses_take_turns():
         (Schedule(2, "constant"), [2, 2, 2, 2]),
         (Schedule(2, "linear", warmup=0.5), [1, 2, 2, 1]),
         (Schedule(2, "linear", hold=0.25, floor=0.25), [2, 2, 1.5, 1]),
+        (Schedule(2, "constant", drops=(0.25, 0.75)), [2, 0.2, 0.2, 0.02]),
         (Schedule(2, "cosine"), [2, 1 + 0.5**0.5, 1, 1 - 0.5**0.5]),
     ],
 )

@@ -10,15 +10,15 @@ import pytest
 import dn50_jax
 from dn50_jax import UserError
 from dn50_jax.data.sources import demo_catalog
-from dn50_jax.recipe import Phase, Schedule
+from dn50_jax.recipe import InferencePlan, Member, Model, Phase, Pretrained, Recipe, Schedule
 from dn50_jax.training.journal import Journal
 from dn50_jax.training.loop import Stopped
 from dn50_jax.training.overrides import override
 from dn50_jax.training.trainer import train
 from dn50_jax.training.validation import Validator
 from dn50_jax.weights.loading import load_weights
-from dn50_jax.weights.state_dict import to_state_dict
-from tests.helpers import small_recipe, small_run
+from dn50_jax.weights.state_dict import to_state_dict, with_config
+from tests.helpers import save_network, small_recipe, small_run, tiny
 
 FIRST = small_run(name="first", phases=(Phase(16, 2, 3), Phase(24, 1, 2)), ema=0.9)
 SECOND = small_run(name="second", phases=(Phase(16, 2, 3),), start="first", trainable=("*.bias",))
@@ -109,3 +109,24 @@ def test_a_diverged_run_stops_and_exports_nothing(tmp_path):
     with pytest.raises(UserError, match="in a row gave NaN"):
         train(small_recipe(run, checkpoint_every=100), demo_catalog(), tmp_path)
     assert not list(tmp_path.rglob("*.safetensors"))
+
+
+def test_pretrained_weights_need_no_run(tmp_path):
+    path = save_network(tmp_path / "given.safetensors", tiny("ffdnet"), clipped=False)
+    given = Pretrained("given", Model("ffdnet"), "elsewhere.pth")
+    recipe = override(
+        Recipe((), InferencePlan((Member("given"),)), (given,)), [f"given.weights={path}"]
+    )
+    exported = load_weights(train(recipe, demo_catalog(), tmp_path / "work")).only("")
+    assert not exported.trained_for.clipped
+    np.testing.assert_equal(to_state_dict(exported.network), to_state_dict(tiny("ffdnet")))
+
+
+def test_added_biases_start_at_zero():
+    network = tiny("restormer")
+    state = to_state_dict(with_config(network, dataclasses.replace(network.config, conv_bias=True)))
+    added = state.keys() - to_state_dict(network).keys()
+    assert len(added) == 8 * 6 + 3
+    assert not any(state[key].any() for key in added)
+    with pytest.raises(UserError, match="missing"):
+        with_config(network, dataclasses.replace(network.config, norm_bias=True))

@@ -1,0 +1,33 @@
+"""cipher_vision, eighth: Pureformer. Reported: 29.64 dB.
+
+    python -m dn50_jax.main --config configs/pureformer.py --data DATA
+
+Ours: the share of batches with mixup, and its distribution. The team changes the rate once an
+epoch, truncates to 8 bits and leaves its last tiles small; we change it every step, round, and set
+the last tiles flush with the edge.
+"""
+
+from dn50_jax.recipe import (
+    InferencePlan,
+    Member,
+    Model,
+    Noise,
+    Optimizer,
+    Phase,
+    Recipe,
+    Run,
+    Schedule,
+    Tiling,
+)
+
+pureformer = Run(
+    name="pureformer",
+    model=Model("pureformer"),
+    noise=Noise(mixup=0.5),
+    phases=(Phase(patch=128, batch=4, epochs=150),),
+    optimizer=Optimizer(weight_decay=0.01),
+    schedule=Schedule(2e-4, "cosine", warmup=0.1),
+)
+member = Member("pureformer", tilings=(Tiling(512, 0, "uniform"),), self_ensemble=4)
+
+recipe = Recipe(runs=(pureformer,), inference=InferencePlan((member,)))

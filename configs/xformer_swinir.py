@@ -1,0 +1,19 @@
+"""X-L, eighteenth: the published Xformer and SwinIR, averaged. Reported: 26.85 dB.
+
+    python -m dn50_jax.main --config configs/xformer_swinir.py --data DATA \\
+        --config.xformer.weights=FILE
+
+Nothing is trained. Xformer's weights must be fetched by hand, from the address in the README of
+gladzhang/Xformer. Ours: the σ = 50 checkpoints, the eight views and the equal weights. Both
+networks learnt unclipped noise, so they get the clipping correction, which the team did not use.
+"""
+
+from dn50_jax.recipe import InferencePlan, Member, Model, Pretrained, Recipe
+
+pretrained = (
+    Pretrained("xformer", Model("xformer"), "xformer_color_dn_sigma50.pth"),
+    Pretrained("swinir", Model("swinir"), "swinir-50"),
+)
+members = tuple(Member(given.name, self_ensemble=8) for given in pretrained)
+
+recipe = Recipe(runs=(), inference=InferencePlan(members), pretrained=pretrained)
