@@ -23,7 +23,7 @@ class TrainedFor:
 class Tiling:
     # 0 is the whole image. None is the training patch for a network that pools globally, else 512.
     size: NonNegativeInt | None = None
-    # None is 32. It is held to a quarter of a tile whose size is None.
+    # None is 64. It is held to a quarter of a tile whose size is None.
     overlap: NonNegativeInt | None = None
     blend: Literal["tapered", "linear", "uniform"] = "tapered"
 

@@ -157,7 +157,7 @@ def load(
             directory or a PyTorch checkpoint.
         precision: The type of the operands of matrix products and convolutions.
         tile: The side of a tile in pixels. 0 runs each image whole.
-        overlap: The pixels that neighbouring tiles share. With `tile`, 32 by default.
+        overlap: The pixels that neighbouring tiles share. With `tile`, 64 by default.
         self_ensemble: Whether to average over the eight rotations and mirror images.
         sigma: The noise's deviation, from 0 to 255. By default it is estimated for each picture.
         strength: 1 is the denoised picture, 0 the noisy one.

@@ -10,7 +10,8 @@ import numpy as np
 from dn50_jax.errors import UserError
 from dn50_jax.plan import Tiling
 
-DEFAULT_TILE, DEFAULT_OVERLAP = 512, 32
+# With half this overlap, the error on a smooth sky is a tenth higher along the seams.
+DEFAULT_TILE, DEFAULT_OVERLAP = 512, 64
 # Small images are extended to these shares of a tile. 11/16 suits photographs of 3 : 2.
 SQUARE_SHARES, OBLONG_SHARE = (1 / 8, 1 / 4, 1 / 2), 11 / 16
 SIDE_MULTIPLE = 16

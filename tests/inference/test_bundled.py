@@ -49,12 +49,17 @@ def test_a_clean_photograph_is_nearly_unchanged(denoiser):
 
 
 def test_seams_are_no_worse_than_elsewhere():
-    sky = np.linspace(60, 200, 464)[None, :, None] + np.array([-30, 0, 30]) + np.zeros((1024, 1, 1))
-    sky = sky.astype(np.uint8)
-    denoised = dn50_jax.load(tile=128, overlap=16)(add_noise(sky, 50))
-    error = np.square(denoised - sky.astype(float)).mean((0, 2))[16:-16]
-    on_seam = np.arange(16, 448) % 112 < 16
-    assert error[on_seam].mean() <= 1.1 * error[~on_seam].mean()
+    ramp = np.linspace(60, 200, 640)[:, None] + np.array([-30, 0, 30])
+    sky = np.broadcast_to(ramp, (1024, 640, 3)).astype(np.uint8)
+    tiled, whole = (
+        np.square(dn50_jax.load(tile=tile)(add_noise(sky, 50)) - sky.astype(float)).mean((0, 2))
+        for tile in (256, 0)
+    )
+    # Relative to no tiles at all, since some columns drew worse noise than others.
+    seams, middle = np.r_[192:256, 384:448], np.r_[256:384]
+    assert (
+        tiled[seams].sum() / whole[seams].sum() <= 1.02 * tiled[middle].sum() / whole[middle].sum()
+    )
 
 
 def test_bfloat16_costs_next_to_nothing(denoiser):

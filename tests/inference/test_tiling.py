@@ -39,7 +39,7 @@ def test_a_taper_gives_a_tiles_inner_edge_almost_no_say():
 
 
 def test_defaults_follow_the_training_patch():
-    assert Grid.resolve(Tiling(), None) == Grid(512, 32, "tapered")
+    assert Grid.resolve(Tiling(), None) == Grid(512, 64, "tapered")
     assert Grid.resolve(Tiling(overlap=128), 768) == Grid(768, 128, "tapered")
     assert Grid.resolve(Tiling(overlap=128), 64) == Grid(64, 16, "tapered")
     with pytest.raises(UserError, match="overlap of 64"):
