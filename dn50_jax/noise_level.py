@@ -9,7 +9,7 @@ import numpy as np
 from dn50_jax.pixels import as_pixels, is_grey, split_alpha, to_unit
 
 BLOCK = 8
-MIN_BLOCKS, MAX_BLOCKS = 16, 2048
+MIN_BLOCKS, MAX_BLOCKS = 16, 1024
 # An estimate rests on the smoothest blocks: those that could be pure noise, within these shares.
 LEAST_SMOOTH, MOST_SMOOTH = 0.05, 0.3
 # A block's coefficients whose two frequencies add up to less than this measure its structure.
@@ -37,7 +37,9 @@ def estimate_sigma(noisy: np.ndarray) -> float:
     if not len(blocks) or min(blocks.shape[2:]) < 3:
         return 0.0
     rows, columns = blocks.shape[2:]
-    spectra = (_dct_matrix(rows) @ blocks @ _dct_matrix(columns).T).reshape(*blocks.shape[:2], -1)
+    transform = np.kron(_dct_matrix(rows), _dct_matrix(columns))
+    # Block by block: one large product wakes BLAS's threads, which then spin against XLA's.
+    spectra = blocks.reshape(*blocks.shape[:2], -1) @ np.ascontiguousarray(transform.T)
     frequency = BLOCK * np.add.outer(np.arange(rows) / rows, np.arange(columns) / columns).ravel()
     fine = spectra[..., frequency >= FINE_FREQUENCY]
     coarse = spectra[..., (frequency > 0) & (frequency < FINE_FREQUENCY)]
@@ -87,7 +89,7 @@ def _sample_blocks(picture: np.ndarray) -> np.ndarray:
     windows = np.lib.stride_tricks.sliding_window_view(picture, shape, (0, 1))[::BLOCK, ::BLOCK]
     count = windows.shape[0] * windows.shape[1]
     chosen = np.random.default_rng(0).choice(count, min(count, MAX_BLOCKS), replace=False)
-    return to_unit(windows[np.divmod(chosen, windows.shape[1])])
+    return to_unit(np.ascontiguousarray(windows[np.divmod(chosen, windows.shape[1])]))
 
 
 @functools.cache

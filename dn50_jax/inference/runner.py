@@ -10,7 +10,6 @@ from dn50_jax.inference.self_ensemble import self_ensemble
 from dn50_jax.inference.tiling import Grid, Span
 from dn50_jax.layers.blueprint import Parameters, take_apart
 from dn50_jax.models.base import Images
-from dn50_jax.pixels import to_unit
 from dn50_jax.plan import Member
 from dn50_jax.sharding import COPIED, SPLIT, copy_to_all, data_mesh, on_each_device, split_batch
 from dn50_jax.weights.file_format import Trained
@@ -68,21 +67,21 @@ class Runner:
         def blend_oldest() -> None:
             tiles, outputs = pending.popleft()
             for (rows, columns), output in zip(tiles, np.asarray(outputs), strict=False):
-                shares = np.outer(rows.weights, columns.weights * (weight / len(self.grids)))
+                # Repeated for the channels here, which is far quicker than broadcasting to them.
+                across = (columns.weights * (weight / len(self.grids))).repeat(3)
                 inside = output[: len(rows.weights), : len(columns.weights)]
-                # Channels repeat along the row, so that NumPy's inner loop is a long one.
-                total[rows.extent, columns.extent] += inside * shares.repeat(3).reshape(
-                    inside.shape
-                )
+                shares = np.outer(rows.weights, across).reshape(inside.shape)
+                total[rows.extent, columns.extent] += inside * shares
             advance(len(tiles))
 
+        sent_as = noisy.dtype if noisy.dtype.kind == "u" else np.dtype(np.float32)
         for grid in self.grids:
             shape, tiles = grid.tile_shape(*noisy.shape[:2]), grid.tiles(*noisy.shape[:2])
             pixels = shape[0] * shape[1] * self.member.self_ensemble
             per_device = max(1, self._pixels_at_once // pixels) if len(tiles) > 1 else 1
             size = per_device * self._mesh.size
             for start in range(0, len(tiles), size):
-                group, batch = tiles[start : start + size], np.zeros((size, *shape, 3), np.float32)
+                group, batch = tiles[start : start + size], np.zeros((size, *shape, 3), sent_as)
                 for slot, tile in zip(batch, group, strict=False):
                     slot[...] = self._cut(noisy, tile, shape)
                 on_device = split_batch(batch, self._mesh)
@@ -96,12 +95,15 @@ class Runner:
     def _cut(noisy: np.ndarray, tile: Tile, shape: tuple[int, int]) -> np.ndarray:
         piece = noisy[tile[0].extent, tile[1].extent]
         missing = (0, shape[0] - piece.shape[0]), (0, shape[1] - piece.shape[1]), (0, 0)
-        return to_unit(np.pad(piece, missing, "reflect"))
+        return np.pad(piece, missing, "reflect")
 
-    def _denoise_tiles(self, parameters: Parameters, tiles: Images, sigma: jax.Array) -> Images:
+    def _denoise_tiles(self, parameters: Parameters, pixels: jax.Array, sigma: jax.Array) -> Images:
         network = self._blueprint.bind(parameters)
+        white = np.iinfo(pixels.dtype).max if pixels.dtype.kind == "u" else 1
+        tiles = pixels.astype(np.float32) / white
         if self.corrects_clipping:
-            tiles += CLIPPED_TAIL * sigma / 255 * ((tiles == 1).astype(tiles.dtype) - (tiles == 0))
+            overshoot = (pixels == white).astype(np.float32) - (pixels == 0)
+            tiles += CLIPPED_TAIL * sigma / 255 * overshoot
         elif self.trained_for.clipped:
             tiles = tiles.clip(0, 1)
         # A power of two, which divides the views evenly.

@@ -12,8 +12,8 @@ from dn50_jax.plan import Tiling
 
 # With half this overlap, the error on a smooth sky is a tenth higher along the seams.
 DEFAULT_TILE, DEFAULT_OVERLAP = 512, 64
-# Small images are extended to these shares of a tile. 11/16 suits photographs of 3 : 2.
-SQUARE_SHARES, OBLONG_SHARE = (1 / 8, 1 / 4, 1 / 2), 11 / 16
+# Small images are extended to these shares of a tile. 21/32 suits photographs of 3 : 2.
+SQUARE_SHARES, OBLONG_SHARE = (1 / 8, 1 / 4, 1 / 2), 21 / 32
 SIDE_MULTIPLE = 16
 
 

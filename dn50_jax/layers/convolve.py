@@ -11,6 +11,7 @@ from jaxtyping import Array
 from dn50_jax.layers.base import Features, Mode
 
 LAYOUT = ("NHWC", "HWIO", "NHWC")
+CPU_CHANNEL_MULTIPLE = 4
 
 
 def convolve(
@@ -25,6 +26,10 @@ def convolve(
         return _shifted_sum(x, kernel, padding)
     x, kernel = x.astype(mode.precision), kernel.astype(mode.precision)
     if mode.on_cpu and groups == 1:
+        # Sixteen input channels, say, run twice as fast as fourteen.
+        if missing := -group_width % CPU_CHANNEL_MULTIPLE:
+            x = jnp.pad(x, ((0, 0), (0, 0), (0, 0), (0, missing)))
+            kernel = jnp.pad(kernel, ((0, 0), (0, 0), (0, missing), (0, 0)))
         return _dense_on_cpu(x, kernel, padding, stride, dilation).astype(jnp.float32)
     return _standard(x, kernel, padding, stride, dilation).astype(jnp.float32)
 

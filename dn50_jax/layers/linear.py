@@ -5,6 +5,7 @@ from jaxtyping import Array
 from dn50_jax.layers.base import Features, Layer
 from dn50_jax.layers.convolve import convolve
 from dn50_jax.layers.parameters import ZEROS, Initializer, Uniform, parameter
+from dn50_jax.layers.resample import depth_to_space
 
 
 class Affine(Layer):
@@ -78,6 +79,5 @@ class TransposedConv(Affine):
         super().__init__((2, 2, inputs, outputs), (2, 3, 0, 1), 4 * outputs, bias=bias, init=None)
 
     def __call__(self, x: Features) -> Features:
-        batch, height, width, _ = x.shape
-        patches = self.mode.einsum("bhwi,yxio->bhywxo", x, self.weight[...])
-        return self.add_bias(patches.reshape(batch, 2 * height, 2 * width, -1))
+        matrix = self.weight[...].transpose(2, 0, 1, 3).reshape(1, 1, x.shape[-1], -1)
+        return self.add_bias(depth_to_space(convolve(x, matrix, self.mode, padding=0)))
