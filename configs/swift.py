@@ -8,6 +8,8 @@ docs/model-card.md gives its photographs, compute and scores. On an accelerator,
     --config.precision=bfloat16
 """
 
+import dataclasses
+
 from dn50_jax.recipe import (
     Augment,
     Data,
@@ -44,4 +46,15 @@ swift = Run(
     phases=(Phase(64, 16, 26_000), Phase(96, 16, 7_000)),
 )
 
-recipe = Recipe(runs=(swift,), inference=InferencePlan((Member("swift"),)), validate_every=1000)
+# The floor above gives light noise little weight. A short run at a low rate makes up for that.
+polish = dataclasses.replace(
+    swift,
+    name="polish",
+    start="swift",
+    noise=Noise(sigma=50, varied=0.75, sigma_range=(0, 75), grey=0.0625),
+    objective=Supervised(((Loss("psnr", epsilon=1e-4),),)),
+    schedule=Schedule(7e-5, "linear", warmup=0.05),
+    phases=(Phase(96, 16, 600),),
+)
+
+recipe = Recipe((swift, polish), InferencePlan((Member("polish"),)), validate_every=1000)
