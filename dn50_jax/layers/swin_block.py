@@ -29,15 +29,20 @@ class Turn(NamedTuple):
         )
 
 
+def alternate_shifts(shift: int, depth: int) -> Turn:
+    """A row for each block of a stack. Every second block shifts."""
+    return Turn(shift * (jnp.arange(depth) % 2))
+
+
 def take_turns(
     shift: int, drop_rates: Sequence[float] | np.ndarray, batch: int, key: Array | None, mode: Mode
 ) -> Turn:
-    """A row for each block of a stack. Every second block shifts."""
-    shifts = shift * (jnp.arange(len(drop_rates)) % 2)
+    """Alternating shifts, with stochastic depth in training."""
+    turn = alternate_shifts(shift, len(drop_rates))
     if key is None or not mode.training or not np.any(drop_rates):
-        return Turn(shifts)
+        return turn
     keep = 1 - jnp.asarray(drop_rates)[:, None, None]
-    return Turn(shifts, jax.random.bernoulli(key, keep, (len(drop_rates), 2, batch)) / keep)
+    return Turn(turn.shift, jax.random.bernoulli(key, keep, (len(drop_rates), 2, batch)) / keep)
 
 
 def split_key(key: Array | None, count: int) -> list[Array | None]:

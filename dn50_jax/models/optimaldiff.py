@@ -13,7 +13,7 @@ from dn50_jax.layers.linear import Conv, TransposedConv
 from dn50_jax.layers.naf_block import NAFShape
 from dn50_jax.layers.resample import average_pool, pad_to_multiple, resize
 from dn50_jax.layers.stack import Chain, Stack
-from dn50_jax.layers.swin_block import SwinBlock, Turn
+from dn50_jax.layers.swin_block import SwinBlock, alternate_shifts
 from dn50_jax.layers.window_attention import IndexedWindowAttention
 from dn50_jax.models.base import Images, Key, Levels, Network
 from dn50_jax.models.nafnet import NAFShapeConfig
@@ -71,7 +71,7 @@ class SwinStage(Layer):
         self.blocks = Stack(UnmaskedBlock(width, heads, WINDOW, EXPANSION), depth)
 
     def __call__(self, x: Features) -> Features:
-        return self.blocks(x, turn=Turn(WINDOW // 2 * (jnp.arange(self.blocks.depth) % 2)))
+        return self.blocks(x, turn=alternate_shifts(WINDOW // 2, self.blocks.depth))
 
 
 def _refiner(width: int) -> Chain:

@@ -11,7 +11,7 @@ from dn50_jax.layers.base import Features, Layer
 from dn50_jax.layers.linear import Conv, TransposedConv
 from dn50_jax.layers.parameters import Initializer, parameter
 from dn50_jax.layers.stack import Chain, Stack
-from dn50_jax.layers.swin_block import Mlp, SwinBlock, Turn
+from dn50_jax.layers.swin_block import Mlp, SwinBlock, Turn, alternate_shifts
 from dn50_jax.layers.window_attention import TRANSFORMER_INIT, WindowAttention
 from dn50_jax.models.base import Config, Images, Key, Levels, Network
 from dn50_jax.models.shapes import Shapes
@@ -112,5 +112,5 @@ class SCUNet(Network):
                 skips.append(z)
             else:
                 z += skips.pop()
-            z = getattr(self, name)(z, turn=Turn(self.config.window // 2 * (jnp.arange(depth) % 2)))
+            z = getattr(self, name)(z, turn=alternate_shifts(self.config.window // 2, depth))
         return self.m_tail(z + skips.pop())
