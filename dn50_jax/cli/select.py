@@ -1,0 +1,55 @@
+"""`dn50 data select`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dn50_jax.cli import options
+from dn50_jax.console import printable
+from dn50_jax.errors import UserError
+from dn50_jax.files import write_atomically
+
+
+def select(
+    sources: Annotated[list[str], Argument(help="Folders, lists or packed data, ranked as one.")],
+    output: Annotated[
+        Path, Option("--output", "-o", help="The .txt list. Its .html sheet goes beside it.")
+    ],
+    count: Annotated[
+        int | None,
+        Option(min=1, help="The most to keep. Default: up to an even share from each cluster."),
+    ] = None,
+    min_side: Annotated[int, Option(min=0, help="Pixels needed on both sides.")] = 900,
+    best_share: Annotated[
+        float, Option(min=0, max=1, help="The share to be within, on each of the three scores.")
+    ] = 0.3,
+    clusters: Annotated[int, Option(min=1, help="Kinds of scene to balance over.")] = 20,
+    encoder: Annotated[
+        str, Option(help="A CLIP, DINOv2 or ViT: a name on Hugging Face, or a folder.")
+    ] = "openai/clip-vit-base-patch32",
+) -> None:
+    """List the large, sharp and varied images, for training."""
+    from dn50_jax.data import selection
+    from dn50_jax.data.listing import LIST_SUFFIX, write_list
+    from dn50_jax.data.scanning import scan
+    from dn50_jax.data.selection.sheet import render_sheet
+    from dn50_jax.plain_data import from_plain
+    from dn50_jax.recipe import Selection
+
+    options.check_result_path(output, LIST_SUFFIX)
+    options.check_result_path(sheet := output.with_suffix(".html"), ".html")
+    if output.exists() and any(
+        path.exists() and path.samefile(output) for path in map(Path, sources)
+    ):
+        raise UserError(f"{output} is also an input; choose another path for the new list")
+    wanted = Selection(count, min_side, best_share, clusters, encoder)
+    settings = from_plain(Selection, vars(wanted), "the selection")
+
+    # Sources may overlap, and an image should count once.
+    images = list(dict.fromkeys(image for source in sources for image in scan(source)))
+    outcome = selection.select(images, settings)
+    write_list(output, outcome.kept)
+    write_atomically(sheet, render_sheet(outcome, settings))
+    print(printable(f"{output}: {outcome}"))
+    print(printable(f"{sheet}: the contact sheet"))

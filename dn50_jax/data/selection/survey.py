@@ -1,0 +1,65 @@
+"""Computes something for every picture: in threads, with progress, and only once."""
+
+import collections
+import itertools
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dn50_jax.console import log, progress_bar
+from dn50_jax.data.selection.cache import open_cache
+from dn50_jax.data.selection.encoder import BATCH
+from dn50_jax.data.stored import StoredImage
+from dn50_jax.errors import UserError
+
+T = TypeVar("T")
+
+# Each holds a picture several times over in float64, so memory sets the limit.
+THREADS = min(os.cpu_count() or 1, 8)
+
+
+def survey(
+    images: Sequence[StoredImage],
+    activity: str,
+    kind: str,
+    each: Callable[[np.ndarray], Any],
+    together: Callable[[Sequence[Any]], ArrayLike] = np.array,
+) -> dict[int, np.ndarray]:
+    """Each readable picture's vector, by index: `each` on its pixels, `together` on a batch."""
+    with open_cache(kind) as cache, progress_bar() as bar:
+        stamps = [image.stamp() for image in images]
+        found = {n: vector for n, vector in enumerate(map(cache.get, stamps)) if vector is not None}
+        missing = {number: image for number, image in enumerate(images) if number not in found}
+        log.info("%s %d images (%d more are cached)", activity, len(missing), len(found))
+        task = bar.add_task(activity, total=len(missing))
+        results = read_each(missing, each)
+        while batch := dict(itertools.islice(results, BATCH)):
+            vectors = np.asarray(together(list(batch.values())), np.float32)
+            found.update(zip(batch, vectors, strict=True))
+            cache.put({stamps[number]: found[number] for number in batch})
+            bar.advance(task, len(batch))
+    return dict(sorted(found.items()))
+
+
+def read_each(
+    images: Mapping[int, StoredImage], work: Callable[[np.ndarray], T]
+) -> Iterator[tuple[int, T]]:
+    """`work` on each picture's pixels, in order. Unreadable ones are reported and left out."""
+    waiting = iter(images)
+    running: collections.deque[tuple[int, Future[T]]] = collections.deque()
+    with ThreadPoolExecutor(THREADS) as pool:
+        while True:
+            # Only a few at a time, which bounds both memory and the wait after Ctrl-C.
+            for number in itertools.islice(waiting, 2 * THREADS - len(running)):
+                running.append((number, pool.submit(lambda n: work(images[n].read()), number)))
+            if not running:
+                return
+            number, result = running.popleft()
+            try:
+                yield number, result.result()
+            except UserError as error:
+                log.warning("%s; it is left out", error)
