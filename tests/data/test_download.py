@@ -17,6 +17,7 @@ from dn50_jax.data import download as downloading
 from dn50_jax.data.download import DATA_SETS, download_data_set
 from dn50_jax.data.sources import build_catalog
 from dn50_jax.data.unpack import unpack
+from dn50_jax.recipe import Data
 from tests.helpers import photo, save
 
 TOKEN = "hf_secret"
@@ -116,9 +117,9 @@ def test_the_command_makes_a_folder_that_data_takes(tmp_path, capsys):
     for name in DATA_SETS:
         main(["data", "download", name, "-o", str(tmp_path)])
     assert capsys.readouterr().out == f"{tmp_path / 'DIV2K'}\n{tmp_path / 'LSDIR'}\n"
-    catalog = build_catalog([str(tmp_path)], DATA_SETS)
+    catalog = build_catalog([str(tmp_path)], [Data()])
     assert [image.belongs_to("div2k") for image in catalog.unnamed] == [True, True, False, False]
-    assert {image.path.name for image in catalog.validation} == {"0801.png", "0000003.png"}
+    assert {image.file_name for image in catalog.validation} == {"0801.png", "0000003.png"}
     assert not [*tmp_path.rglob("*.zip"), *tmp_path.rglob("*.gz")]
 
 
