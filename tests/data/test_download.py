@@ -118,7 +118,8 @@ def test_the_command_makes_a_folder_that_data_takes(tmp_path, capsys):
         main(["data", "download", name, "-o", str(tmp_path)])
     assert capsys.readouterr().out == f"{tmp_path / 'DIV2K'}\n{tmp_path / 'LSDIR'}\n"
     catalog = build_catalog([str(tmp_path)], [Data()])
-    assert [image.belongs_to("div2k") for image in catalog.unnamed] == [True, True, False, False]
+    training = {image.file_name for image in catalog.unnamed}
+    assert training == {"0001.png", "0002.png", "0000001.png", "0000002.png"}
     assert {image.file_name for image in catalog.validation} == {"0801.png", "0000003.png"}
     assert not [*tmp_path.rglob("*.zip"), *tmp_path.rglob("*.gz")]
 
