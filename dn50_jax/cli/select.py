@@ -34,7 +34,6 @@ def select(
     from dn50_jax.data.listing import LIST_SUFFIX, write_list
     from dn50_jax.data.scanning import scan
     from dn50_jax.data.selection.sheet import render_sheet
-    from dn50_jax.plain_data import from_plain
     from dn50_jax.recipe import Selection
 
     options.check_result_path(output, LIST_SUFFIX)
@@ -43,8 +42,7 @@ def select(
         path.exists() and path.samefile(output) for path in map(Path, sources)
     ):
         raise UserError(f"{output} is also an input; choose another path for the new list")
-    wanted = Selection(count, min_side, best_share, clusters, encoder)
-    settings = from_plain(Selection, vars(wanted), "the selection")
+    settings = Selection(count, min_side, best_share, clusters, encoder)
 
     # Sources may overlap, and an image should count once.
     images = list(dict.fromkeys(image for source in sources for image in scan(source)))

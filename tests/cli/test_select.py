@@ -42,7 +42,7 @@ def test_it_writes_a_list_that_training_reads_and_a_sheet(dn50):
         (["absent", "-o", "kept.txt"], "absent"),
         (["all.txt", "-o", "./all.txt"], "also an input"),
         (["photos", "-o", "kept.txt", "--best-share", "30"], "--best-share"),
-        (["photos", "-o", "kept.txt", "--best-share", "nan"], "best_share"),
+        (["photos", "-o", "kept.txt", "--best-share", "nan"], "--best-share"),
         (["photos", "-o", "kept.txt", "--min-side", "9", "--encoder", "more"], "config.json"),
     ],
 )
