@@ -12,7 +12,7 @@ from dn50_jax.errors import UserError
 from dn50_jax.weights.state_dict import StateDict
 from dn50_jax.weights.torch_reader import read_torch_file
 
-# OpenAI's CLIP is published only in the second form.
+# Older repositories, such as those of OpenAI's CLIP, may have only the second.
 WEIGHT_FILES = "model.safetensors", "pytorch_model.bin"
 
 
