@@ -5,10 +5,10 @@
 The team trained for about 720 hours on one A100, mostly on two million private images, so public
 data should not be expected to reach its score. `--data private=FOLDER` stands in for those images.
 
-From the report: the three stages, their data and rates, the three losses and the patch sizes.
-Ours: the network sizes, the steps and batches, the optimiser, the cosines, the length of a turn,
-the moving average, the precision and the inference. The team also selected its third stage's
-images by quality; here that stage draws on all of them.
+From the report: the three stages, their data and rates, the three losses, the patch sizes and the
+selection of the third stage's images. Ours: the network sizes, the steps and batches, the
+optimiser, the cosines, the length of a turn, the clusters, the moving average, the precision and
+the inference.
 """
 
 from dn50_jax.recipe import (
@@ -22,6 +22,7 @@ from dn50_jax.recipe import (
     Recipe,
     Run,
     Schedule,
+    Selection,
     Source,
     Supervised,
     Tiling,
@@ -50,7 +51,12 @@ def stage(name, steps, rate, sources, **changes):
 
 
 PUBLIC = Source("div2k"), Source("lsdir")
-MIXED = Source("private", 1000), Source("lsdir", 1000), Source("div2k", 800)
+BEST = Selection(count=1000)
+MIXED = (
+    Source("private", 1000, selection=BEST),
+    Source("lsdir", 1000, selection=BEST),
+    Source("div2k", 800),
+)
 
 recipe = Recipe(
     runs=(

@@ -1,15 +1,47 @@
-"""Writing files so that a failure never leaves half of one."""
+"""Files on disk or in a bucket, written so that a failure never leaves half of one."""
 
 import contextlib
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import cast
+
+
+def as_path(location: str | os.PathLike[str]) -> Path:
+    """A local path, or for `gs://` one with the same methods."""
+    if not is_remote(location):
+        return Path(os.path.expanduser(location))
+    from etils import epath
+
+    return cast(Path, epath.Path(location))
+
+
+def is_remote(location: str | os.PathLike[str]) -> bool:
+    return os.fspath(location).startswith("gs://")
+
+
+@contextlib.contextmanager
+def on_disk(path: Path) -> Iterator[Path]:
+    """The file itself, or a passing copy of one in a bucket."""
+    if not is_remote(path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        (copy := Path(folder, path.name)).write_bytes(path.read_bytes())
+        yield copy
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a hidden path to write, which takes `path`'s place if all goes well."""
+    if is_remote(path):
+        # An object appears in a bucket only once it is whole.
+        with tempfile.TemporaryDirectory() as folder:
+            yield (staged := Path(folder, path.name))
+            path.write_bytes(staged.read_bytes())
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -24,3 +56,18 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, content: bytes) -> None:
     with replacing(path) as partial:
         partial.write_bytes(content)
+
+
+def append(path: Path, content: bytes) -> None:
+    if is_remote(path):
+        # An object cannot grow.
+        path.write_bytes(path.read_bytes() + content)
+    else:
+        with path.open("ab") as file:
+            file.write(content)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Those that `replacing` had no chance to remove, because its process was killed."""
+    for partial in folder.rglob(f".{'[0-9a-f]' * 32}.partial"):
+        partial.unlink()

@@ -1,7 +1,9 @@
 """Trains a recipe: `python -m dn50_jax.main --config configs/hybrid.py`."""
 
 import argparse
+import contextlib
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,12 +11,15 @@ from typing import NoReturn
 
 from dn50_jax.console import command_line, log
 from dn50_jax.errors import UserError
+from dn50_jax.files import as_path
 from dn50_jax.runtime import reuse_freed_memory
 
 OVERRIDE = "--config."
 DEMO_NOTICE = "Demo scale: tiny networks on the packaged photographs. Give --data to train in full."
 # EX_TEMPFAIL: the work is unfinished, and the same command will carry on with it.
 STOPPED_STATUS = 75
+# As in PATH, but not the colon of `gs://` or `tfds:`.
+LOCATION_BREAK = re.compile(rf"(?<!^tfds)(?<![=:]tfds){os.pathsep}(?!//)")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -31,53 +36,70 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         allow_abbrev=False,
     )
     parser.add_argument("--config", required=True, help="a recipe file, or a shipped one's name")
-    parser.add_argument("--workdir", type=Path, help="default: runs/RECIPE, or runs/RECIPE-demo")
+    parser.add_argument("--workdir", help="may be gs://; default: runs/RECIPE, or runs/RECIPE-demo")
     parser.add_argument(
         "--data",
         action="append",
         metavar="[SOURCE=]FOLDER",
-        help="training images; may be repeated (default: $DN50_DATA, else a small demo)",
+        help="a folder, packed data, a list or tfds:NAME; may be repeated "
+        "(default: $DN50_DATA, else a small demo)",
     )
     parser.add_argument("--dry-run", action="store_true", help="check and print the plan only")
+    parser.add_argument("--distributed", action="store_true", help="join the other hosts' commands")
     options = parser.parse_args([word for word in arguments if not word.startswith(OVERRIDE)])
     options.overrides = [w.removeprefix(OVERRIDE) for w in arguments if w.startswith(OVERRIDE)]
     if "" in (options.data or ()):
         parser.error("--data is empty")
-    options.data = options.data or list(filter(None, os.getenv("DN50_DATA", "").split(os.pathsep)))
+    options.data = options.data or list(
+        filter(None, LOCATION_BREAK.split(os.getenv("DN50_DATA", "")))
+    )
     return options
 
 
-def _run(options: argparse.Namespace) -> None:
-    # Imported in steps, so that --help and mistakes do not wait for JAX.
+def _run(options: argparse.Namespace) -> int:
+    # Imported in steps, so that --help and mistakes do not wait for the trainer.
     from dn50_jax.data.sources import build_catalog, demo_catalog
     from dn50_jax.training.overrides import load_recipe, override
-    from dn50_jax.training.scaling import at_demo_scale
+    from dn50_jax.training.scaling import at_demo_scale, left_out_of_demo
 
-    recipe, is_demo = load_recipe(options.config), not options.data
-    recipe = override(at_demo_scale(recipe) if is_demo else recipe, options.overrides)
-    sources = (source.name for run in recipe.runs for source in run.data.sources)
-    catalog = demo_catalog() if is_demo else build_catalog(options.data, sources)
-    workdir = options.workdir or Path("runs", Path(options.config).stem + "-demo" * is_demo)
+    published, is_demo = load_recipe(options.config), not options.data
+    recipe = override(at_demo_scale(published) if is_demo else published, options.overrides)
+    uses = [run.data for run in recipe.runs]
+    catalog = demo_catalog() if is_demo else build_catalog(options.data, uses)
+    workdir = as_path(
+        options.workdir or Path("runs", Path(options.config).stem + "-demo" * is_demo)
+    )
 
+    from dn50_jax import hosts
     from dn50_jax.training.loop import Stopped
     from dn50_jax.training.trainer import dry_run, train
 
     if is_demo:
         log.info(DEMO_NOTICE)
+        if left_out := left_out_of_demo(published):
+            log.info("The demo downloads nothing, so it leaves out %s.", " and ".join(left_out))
     try:
         result = dry_run(recipe, catalog) if options.dry_run else [train(recipe, catalog, workdir)]
     except Stopped as stopped:
         log.info("%s; the same command resumes it", stopped)
-        sys.exit(STOPPED_STATUS)
-    print(*result, sep="\n", flush=True)
+        return STOPPED_STATUS
+    if hosts.is_leader():
+        print(*result, sep="\n", flush=True)
     if is_demo:
         log.info(DEMO_NOTICE)
+    return 0
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     reuse_freed_memory()
-    with command_line():
-        _run(_parse(sys.argv[1:] if arguments is None else arguments))
+    with command_line(), contextlib.ExitStack() as cluster:
+        options = _parse(sys.argv[1:] if arguments is None else arguments)
+        if options.distributed:
+            from dn50_jax import hosts
+
+            cluster.enter_context(hosts.connected(stops_itself=True))
+        if status := _run(options):
+            sys.exit(status)
 
 
 if __name__ == "__main__":

@@ -51,17 +51,18 @@ def ssim(image: ArrayLike, reference: ArrayLike, *, border: int = 0) -> float:
     total = 0.0
     for top in range(0, rows, BAND_ROWS):
         band = np.s_[top : top + BAND_ROWS + SSIM_WINDOW - 1]
-        total += ssim_map(_unit(first[band]), _unit(second[band]), _local_mean).sum()
+        luminance, structure = ssim_factors(_unit(first[band]), _unit(second[band]), _local_mean)
+        total += (luminance * structure).sum()
     return float(total / (rows * columns * first.shape[2]))
 
 
-def ssim_map(x: Any, y: Any, local_mean: Callable[[Any], Any]) -> Any:
-    """The SSIM of each window, for NumPy's arrays or JAX's."""
+def ssim_factors(x: Any, y: Any, local_mean: Callable[[Any], Any]) -> tuple[Any, Any]:
+    """Each window's likeness in luminance, and in contrast and structure. For NumPy or JAX."""
     mean_x, mean_y = local_mean(x), local_mean(y)
     product, squares = mean_x * mean_y, mean_x**2 + mean_y**2
     covariance, variances = local_mean(x * y) - product, local_mean(x * x + y * y) - squares
     luminance = (2 * product + SSIM_K1**2) / (squares + SSIM_K1**2)
-    return luminance * (2 * covariance + SSIM_K2**2) / (variances + SSIM_K2**2)
+    return luminance, (2 * covariance + SSIM_K2**2) / (variances + SSIM_K2**2)
 
 
 def _local_mean(x: np.ndarray) -> np.ndarray:

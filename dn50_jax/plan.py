@@ -26,6 +26,11 @@ class Tiling:
     # None is 64. It is held to a quarter of a tile whose size is None.
     overlap: NonNegativeInt | None = None
     blend: Literal["tapered", "linear", "uniform"] = "tapered"
+    # For an image whose shorter side is under `size`: the largest of these that fits, or else
+    # that side itself. Without any, the image is extended instead.
+    fallbacks: tuple[PositiveInt, ...] = ()
+    # In place of `overlap`, the distance between tiles. It is held to three quarters of a tile.
+    stride: PositiveInt | None = None
 
 
 @record
@@ -44,4 +49,10 @@ class Member:
 @record
 class InferencePlan:
     members: Annotated[tuple[Member, ...], Field(min_length=1)]
-    fusion: Literal["mean"] = "mean"
+    # `edges` is the mean too, except along edges that only the first of two members shows.
+    # There it takes the second alone.
+    fusion: Literal["mean", "edges"] = "mean"
+
+    def __post_init__(self) -> None:
+        if self.fusion == "edges" and len(self.members) != 2:
+            raise ValueError("fusion by edges takes two members")

@@ -9,8 +9,9 @@ from dn50_jax.plain_data import record
 from dn50_jax.plan import InferencePlan, Member, Sigma, Tiling
 
 __all__ = [
-    "Augment", "Data", "InferencePlan", "Loss", "Member", "Model", "Noise", "Optimizer", "Phase",
-    "Pretrained", "Recipe", "Run", "Schedule", "Source", "Supervised", "Tiling",
+    "SDE", "Adversary", "Augment", "Data", "InferencePlan", "Loss", "Member", "Model", "Noise",
+    "Optimizer", "Phase", "Pretrained", "Recipe", "Run", "Schedule", "ScoreMatching", "Selection",
+    "Source", "Supervised", "Tiling",
 ]  # fmt: skip
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][\w-]*$")]
@@ -28,6 +29,20 @@ class Model:
 
 
 @record
+class Selection:
+    """Keeps the sharpest and most natural images, balanced over kinds of scene."""
+
+    # The most to keep.
+    count: PositiveInt | None = None
+    min_side: NonNegativeInt = 900
+    # An image must be within this share on each of Laplacian variance, BRISQUE and NIQE.
+    best_share: Share = 0.3
+    clusters: PositiveInt = 20
+    # A name on Hugging Face, or a folder.
+    encoder: str = "openai/clip-vit-base-patch32"
+
+
+@record
 class Source:
     """A named collection of images, which `--data` supplies."""
 
@@ -36,6 +51,7 @@ class Source:
     weight: PositiveFloat | None = None
     # Use only this many of its images, drawn by lot.
     limit: PositiveInt | None = None
+    selection: Selection | None = None
 
 
 @record
@@ -50,14 +66,30 @@ class Augment:
     recolor: Share = 0.0
     # A small piece repeated on a slanted grid, like a façade or a fabric.
     repeat: Share = 0.0
+    # Unsharp masking.
+    sharpen: Share = 0.0
+    # Every patch is cut at this many times its side, or as near as the image allows, and reduced.
+    reduction: PositiveInt = 1
+    # Every patch is a whole image, resized.
+    whole: bool = False
 
 
 @record
 class Data:
     sources: Annotated[tuple[Source, ...], Field(min_length=1)] = (Source("div2k"), Source("lsdir"))
     augment: Augment = Augment()
+    # Clean images get the run's `Noise`. Noisy ones bring their own, and so do pairs: clean
+    # images whose namesakes are in `--data noisy=FOLDER`.
+    holds: Literal["clean", "noisy", "pairs"] = "clean"
+    # Keep only this share of the patches: those on which the starting weights do worst.
+    hardest: Annotated[float, Field(gt=0, le=1)] | None = None
 
     def __post_init__(self) -> None:
+        if self.holds != "clean":
+            if self.augment != Augment(self.augment.flips, self.augment.rotations):
+                raise ValueError("only flips and rotations leave an image's own noise as it is")
+            if self.hardest:
+                raise ValueError("hard patches are mined from clean images only")
         if len({source.weight is None for source in self.sources}) > 1:
             raise ValueError("give every source a weight, or none")
 
@@ -80,10 +112,35 @@ class Noise:
 
 @record
 class Loss:
-    kind: Literal["l1", "l2", "psnr", "ssim", "wavelet"]
+    """A term of an objective. docs/recipes.md defines each kind."""
+
+    kind: Literal[
+        "l1", "l2", "smooth_l1", "charbonnier", "psnr", "batch_psnr", "brightness", "histogram",
+        "luma_chroma", "sobel", "gradient_weighted", "high_frequency", "wavelet", "ssim", "ms_ssim",
+        "sinkhorn", "vgg16", "vgg19",
+    ]  # fmt: skip
     weight: PositiveFloat = 1.0
     # Added to the squared error before `psnr` takes its logarithm.
     epsilon: PositiveFloat = 1e-8
+
+    @property
+    def is_perceptual(self) -> bool:
+        """Whether it needs a pretrained classifier."""
+        return self.kind.startswith("vgg")
+
+
+@record
+class Adversary:
+    """A discriminator, trained beside the network by the same kind of optimiser."""
+
+    discriminator: Literal["vgg11", "patchgan"]
+    criterion: Literal["logistic", "least_squares"] = "logistic"
+    # Of the term that the network gains.
+    weight: PositiveFloat = 1e-3
+    # Its learning rate, as a share of the network's.
+    rate_share: PositiveFloat = 1.0
+    # Of its first layer.
+    width: PositiveInt = 64
 
 
 @record
@@ -97,12 +154,35 @@ class Supervised:
     # The number of equal turns that the run is divided into.
     turns: PositiveInt = 1
     kind: Literal["supervised"] = "supervised"
+    # Also apply the losses to a network's intermediate images.
+    every_stage: bool = False
+    adversary: Adversary | None = None
+    # The weight of the error of a network's own diffusion module.
+    diffusion: NonNegativeFloat = 0.0
+
+
+@record
+class ScoreMatching:
+    """Learns from noisy patches alone, by adding more noise and taking that away again."""
+
+    # The highest σ that it adds up to, as a multiple of the patch's own.
+    max_ratio: Annotated[float, Field(gt=1)] = 25.5
+    kind: Literal["score_matching"] = "score_matching"
+
+
+@record
+class SDE:
+    """Trains a network that samples: at a random step of its SDE, to match the step back."""
+
+    # `noise` compares the predicted noise itself, by L1 at high levels and L2 at low ones.
+    match: Literal["step", "noise"] = "step"
+    kind: Literal["sde"] = "sde"
 
 
 @record
 class Optimizer:
     # Muon's updates are scaled to the size of AdamW's, so the two take similar rates.
-    name: Literal["adamw", "muon"] = "adamw"
+    name: Literal["adam", "adamw", "lion", "muon"] = "adamw"
     betas: tuple[Decay, Decay] = (0.9, 0.999)
     weight_decay: NonNegativeFloat = 0.0
     clip_norm: PositiveFloat | None = None
@@ -120,6 +200,8 @@ class Schedule:
     floor: Share = 0.0
     # Where the rate also falls to a tenth.
     drops: tuple[Share, ...] = ()
+    # The decay is run this many times, and restarts from the full rate.
+    cycles: PositiveInt = 1
 
 
 @record
@@ -130,6 +212,12 @@ class Phase:
     steps: NonNegativeInt = 0
     # Counts where `steps` is 0. An epoch is one patch for each image.
     epochs: NonNegativeFloat = 0.0
+    # Each batch draws its size from these and `patch`.
+    other_patches: tuple[PositiveInt, ...] = ()
+
+    @property
+    def patches(self) -> tuple[int, ...]:
+        return self.patch, *self.other_patches
 
     def __post_init__(self) -> None:
         if not (self.steps or self.epochs):
@@ -150,7 +238,9 @@ class Run:
     trainable: tuple[str, ...] = ("*",)
     data: Data = Data()
     noise: Noise = Noise()
-    objective: Supervised = Supervised()
+    objective: Annotated[Supervised | ScoreMatching | SDE, Field(discriminator="kind")] = (
+        Supervised()
+    )
     optimizer: Optimizer = Optimizer()
     precision: Literal["float32", "bfloat16"] = "float32"
     # The decay of the moving average of the weights, which is what gets exported. 0 keeps none.
@@ -159,6 +249,29 @@ class Run:
     remat: bool = False
     # Split each device's batch into at most this many equal parts, run in turn.
     accumulation: PositiveInt = 1
+    # Divide the parameters, moments and average among the devices, instead of copying them.
+    shard_state: bool = False
+    # Where the networks within a composite start, by their attribute names. Values as for `start`.
+    parts: dict[str, str] = dataclasses.field(default_factory=dict)
+    # Stop when validation has not improved for this share of the run, and keep the best weights.
+    patience: Share | None = None
+    # Likewise, once validation reaches this PSNR.
+    target_psnr: PositiveFloat | None = None
+
+    def __post_init__(self) -> None:
+        if self.data.holds == "noisy" and not isinstance(self.objective, ScoreMatching):
+            raise ValueError("only score matching can learn from noisy images alone")
+        if self.data.hardest and self.start is None:
+            raise ValueError("mining hard patches needs weights to start from")
+
+    @property
+    def largest_patch(self) -> int:
+        return max(patch for phase in self.phases for patch in phase.patches)
+
+    @property
+    def losses(self) -> set[Loss]:
+        sums = self.objective.losses if isinstance(self.objective, Supervised) else ()
+        return {loss for terms in sums for loss in terms}
 
     @property
     def steps(self) -> int:

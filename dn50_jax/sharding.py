@@ -1,4 +1,4 @@
-"""How work is spread over devices: batches are split, and everything else is copied."""
+"""How work is spread over devices: batches are split, and the rest is copied or divided."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,15 +12,52 @@ SPLIT, COPIED = PartitionSpec(BATCH_AXIS), PartitionSpec()
 
 
 def data_mesh(devices: Sequence[Any] | None = None) -> Mesh:
-    return Mesh(np.array(devices or jax.local_devices()), (BATCH_AXIS,))
+    """Of this process's devices by default. Each process's lie side by side."""
+    ordered = sorted(devices or jax.local_devices(), key=lambda device: device.process_index)
+    return Mesh(np.array(ordered), (BATCH_AXIS,))
+
+
+def own_places(batch: int, mesh: Mesh) -> list[int]:
+    """The places of a batch that this process's devices hold."""
+    by_device = np.arange(batch).reshape(mesh.size, -1)
+    return by_device[[device in mesh.local_devices for device in mesh.devices]].ravel().tolist()
 
 
 def split_batch(tree: Any, mesh: Mesh) -> Any:
-    return jax.device_put(tree, NamedSharding(mesh, SPLIT))
+    """Takes this process's `own_places`."""
+    return jax.make_array_from_process_local_data(NamedSharding(mesh, SPLIT), tree)
 
 
 def copy_to_all(tree: Any, mesh: Mesh) -> Any:
-    return jax.device_put(tree, NamedSharding(mesh, COPIED))
+    """Every process must give the same values."""
+    everywhere = NamedSharding(mesh, COPIED)
+    if not mesh.is_multi_process:
+        return jax.device_put(tree, everywhere)
+    return jax.make_array_from_process_local_data(everywhere, jax.device_get(tree))
+
+
+def layout(shapes: Any, mesh: Mesh, *, divided: bool) -> Any:
+    """A sharding for each array: copied, or divided along its longest axis that allows it."""
+
+    def sharding(leaf: Any) -> NamedSharding:
+        axes = [axis for axis, side in enumerate(leaf.shape) if side % mesh.size == 0]
+        if not (divided and axes):
+            return NamedSharding(mesh, COPIED)
+        longest = max(axes, key=leaf.shape.__getitem__)
+        return NamedSharding(mesh, PartitionSpec(*[None] * longest, BATCH_AXIS))
+
+    return jax.tree.map(sharding, shapes)
+
+
+def fetch(tree: Any, mesh: Mesh) -> Any:
+    """Whole arrays on the host, however they are spread. Every process must call it."""
+    if mesh.is_multi_process:
+        tree = jax.jit(_unchanged, out_shardings=NamedSharding(mesh, COPIED))(tree)
+    return jax.device_get(tree)
+
+
+def _unchanged(tree: Any) -> Any:
+    return tree
 
 
 def on_each_device(

@@ -7,8 +7,11 @@ import typer
 
 from dn50_jax.cli.demo import demo
 from dn50_jax.cli.denoise import denoise
+from dn50_jax.cli.download import download
+from dn50_jax.cli.pack import pack
 from dn50_jax.cli.scoring import evaluate, noise
-from dn50_jax.cli.weights import convert, models
+from dn50_jax.cli.select import select
+from dn50_jax.cli.weights import convert, ensemble, models
 from dn50_jax.console import command_line
 from dn50_jax.errors import UserError
 from dn50_jax.runtime import reuse_freed_memory
@@ -19,8 +22,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (denoise, demo, evaluate, noise, convert, models):
+for command in (denoise, demo, evaluate, noise, convert, ensemble, models):
     app.command()(command)
+data = typer.Typer(help="Fetch, select and pack training images.", rich_markup_mode=None)
+for data_command in (download, select, pack):
+    data.command()(data_command)
+app.add_typer(data, name="data")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

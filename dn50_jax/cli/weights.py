@@ -1,7 +1,7 @@
-"""`dn50 convert` and `dn50 models`."""
+"""`dn50 convert`, `dn50 ensemble` and `dn50 models`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -28,8 +28,7 @@ def convert(
 ) -> None:
     """Convert a PyTorch checkpoint to a self-describing file, or back."""
     options.check_result_path(output, ".safetensors", ".pth", ".pt")
-    if output.exists() and Path(checkpoint).exists() and output.samefile(checkpoint):
-        raise UserError(f"{output} is the checkpoint itself; choose another output")
+    _check_spared(checkpoint, output)
 
     from dn50_jax.noise import check_sigma
     from dn50_jax.plain_data import parse_value
@@ -41,6 +40,36 @@ def convert(
     changes = {field: parse_value(text) for field, _, text in parts}
     export(adjusted(weights, options=changes, patch=patch), output)
     print(printable(str(output)))
+
+
+def ensemble(
+    members: Annotated[list[str], Argument(help=options.WEIGHTS_HELP)],
+    output: Annotated[Path, Option("--output", "-o", help="FILE.safetensors")],
+    shares: Annotated[
+        list[float] | None, Option("--share", help="One for each member. Default: equal.")
+    ] = None,
+    fusion: Annotated[
+        Literal["mean", "edges"],
+        Option(help="edges takes the second of two along edges that only the first shows."),
+    ] = "mean",
+) -> None:
+    """Join several denoisers into one file that blends their results."""
+    options.check_result_path(output, ".safetensors")
+    for member in members:
+        _check_spared(member, output)
+
+    from dn50_jax.weights import export
+    from dn50_jax.weights.loading import load_weights
+
+    parts = [load_weights(member) for member in members]
+    export.export(export.ensemble(parts, shares or [1] * len(parts), fusion), output)
+    print(printable(str(output)))
+
+
+def _check_spared(source: str, output: Path) -> None:
+    path = Path(source) / "model.safetensors" if Path(source).is_dir() else Path(source)
+    if output.exists() and path.exists() and output.samefile(path):
+        raise UserError(f"{output} is the checkpoint itself; choose another output")
 
 
 def models() -> None:

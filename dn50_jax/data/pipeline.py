@@ -1,96 +1,123 @@
-"""The Grain pipeline. A batch is a pure function of its step, so resuming is a slice."""
+"""The Grain pipeline. Each place in each batch is a pure function of its step.
 
-import threading
+So resuming is a slice, and a host that reads only its own places gets what one host would.
+"""
+
+import math
+import statistics
 from collections.abc import Sequence
-from pathlib import Path
+from typing import NamedTuple
 
-import cachetools
 import grain
 import numpy as np
 
-from dn50_jax.console import log
+from dn50_jax.data import reader as reading
 from dn50_jax.data.augment import random_patch
-from dn50_jax.data.sources import ImageFile, Pool
+from dn50_jax.data.reader import Reader, decoded_bytes, shared_cache
+from dn50_jax.data.sources import Pool
 from dn50_jax.errors import UserError
-from dn50_jax.images import read_rgb
 from dn50_jax.recipe import Augment, Phase
 
-CACHE_BYTES = 3 * 2**30
-# Data that outgrows the cache is read a window of images at a time, and each decoded image
-# gives several patches, shuffled among those of the others.
-WINDOW_IMAGES, PATCHES_PER_DECODE = 128, 16
+# Files that outgrow the cache give several patches for each decode, with this many in turn.
+OPEN_IMAGES, MAX_PATCHES_PER_DECODE = 128, 32
 
 
-class ImageCache:
-    """Decoded images, up to a fixed number of bytes. An unreadable one is reported once."""
-
-    def __init__(self) -> None:
-        self._broken: set[Path] = set()
-        cache: cachetools.LRUCache = cachetools.LRUCache(CACHE_BYTES, lambda image: image.nbytes)
-        self._read = cachetools.cached(cache, condition=threading.Condition())(read_rgb)
-
-    def get(self, path: Path) -> np.ndarray | None:
-        if path not in self._broken:
-            try:
-                return self._read(path)
-            except UserError as error:
-                self._broken.add(path)
-                log.warning("skipped: %s", error)
-        return None
-
-    def first_readable(self, images: Sequence[ImageFile], start: int) -> np.ndarray:
-        for offset in range(len(images)):
-            if (pixels := self.get(images[(start + offset) % len(images)].path)) is not None:
-                return pixels
-        raise UserError("none of the images that are large enough can be decoded; check the data")
+class Batch(NamedTuple):
+    # uint8 and NHWC. Pairs have six channels: the noisy patch, then the clean one.
+    patches: np.ndarray
+    # Of each patch's own noise: 0 for a clean one.
+    sigma: np.ndarray
 
 
-def large_enough(pools: Sequence[Pool], patch: int) -> list[Pool]:
+def large_enough(pools: Sequence[Pool], patch: int, augment: Augment) -> list[Pool]:
     """The pools without the images that are smaller than a patch."""
-    kept = [pool._replace(images=[i for i in pool.images if i.fits(patch)]) for pool in pools]
-    for pool, before in zip(kept, pools, strict=True):
-        if not pool.images:
-            largest = max(min(image.height, image.width) for image in before.images)
+    kept = []
+    for pool in pools:
+        if not (images := [image for image in pool.images if augment.whole or image.fits(patch)]):
+            largest = max((min(image.height, image.width) for image in pool.images), default=0)
             raise UserError(
                 f"no image in {pool.label} fits a patch of {patch}; "
                 f"add larger images, or use --config.patch={largest} at most"
             )
+        kept.append(pool._replace(images=images))
     return kept
 
 
 def batches(
-    pools: Sequence[Pool], phase: Phase, augment: Augment, seed: Sequence[int], cache: ImageCache
+    pools: Sequence[Pool],
+    phase: Phase,
+    augment: Augment,
+    seed: Sequence[int],
+    reader: Reader,
+    places: Sequence[int] | None = None,
 ) -> grain.MapDataset:
-    """The phase's clean uint8 batches, one per step."""
-    pools = large_enough(pools, phase.patch)
-    decoded_bytes = sum(3 * i.height * i.width for pool in pools for i in pool.images)
-    seeds = np.random.SeedSequence(seed).generate_state(len(pools)).tolist()
+    """The phase's batches, one for each step: whole, or just these places in them."""
+    streams = [
+        _Stream(
+            large_enough(pools, patch, augment), patch, phase.batch, augment, (*seed, n), reader
+        )
+        for n, patch in enumerate(phase.patches)
+    ]
+    own = range(phase.batch) if places is None else places
 
-    def patches(pool: Pool, seed: int) -> grain.MapDataset:
-        def cut(index: int, rng: np.random.Generator) -> np.ndarray:
-            return random_patch(cache.first_readable(pool.images, index), phase.patch, augment, rng)
+    def batch(step: int) -> Batch:
+        # Each round of steps has every size once.
+        turn, position = divmod(step, len(streams))
+        stream = streams[np.random.default_rng([*seed, turn]).permutation(len(streams))[position]]
+        patches, sigmas = zip(*(stream.patch(turn, place) for place in own), strict=True)
+        return Batch(np.stack(patches), np.array(sigmas, np.float32))
 
-        order = grain.MapDataset.range(len(pool.images)).seed(seed).shuffle().repeat()
-        if decoded_bytes > CACHE_BYTES:
-            order = _revisit(order, max(1, WINDOW_IMAGES // len(pools)), seed)
-        return order.random_map(cut, seed=seed)
-
-    mixed = grain.MapDataset.mix(list(map(patches, pools, seeds)), [p.weight for p in pools])
-    return mixed[: phase.steps * phase.batch].batch(phase.batch)
-
-
-def _revisit(order: grain.MapDataset, window: int, seed: int) -> grain.MapDataset:
-    span = window * PATCHES_PER_DECODE
-    visits = grain.MapDataset.range(1).repeat()
-    visits = visits.map_with_index(lambda i, _: order[i // span * window + i % window])
-    return grain.experimental.WindowShuffleMapDataset(visits, window_size=span, seed=seed)
+    return grain.MapDataset.range(phase.steps).map(batch)
 
 
-def center_crops(images: Sequence[ImageFile], size: int, cache: ImageCache) -> np.ndarray | None:
-    """One batch of the middles of the images, as large as at least half of them allow."""
-    readable = [pixels for image in images if (pixels := cache.get(image.path)) is not None]
-    if not readable:
-        return None
-    size = min(size, sorted(min(pixels.shape[:2]) for pixels in readable)[len(readable) // 2])
-    corners = [((p.shape[0] - size) // 2, (p.shape[1] - size) // 2, p) for p in readable]
-    return np.stack([p[y : y + size, x : x + size] for y, x, p in corners if min(y, x) >= 0])
+class _Stream:
+    """Patches of one size. Images are dealt to lanes, which the places of a batch read in turn.
+
+    A lane stays with an image for several patches, all cut when it is decoded. The lanes move on at
+    different steps, so the decoding is spread evenly, and no batch has one image twice over.
+    """
+
+    def __init__(
+        self,
+        pools: Sequence[Pool],
+        size: int,
+        batch: int,
+        augment: Augment,
+        seed: tuple[int, ...],
+        reader: Reader,
+    ) -> None:
+        self._pools, self._size, self._augment = pools, size, augment
+        self._batch, self._seed, self._reader = batch, seed, reader
+        seeds = np.random.SeedSequence(seed).generate_state(len(pools)).tolist()
+        orders = [
+            grain.MapDataset.source([(number, index) for index in range(len(pool.images))])
+            .shuffle(seeds[number])
+            .repeat()
+            for number, pool in enumerate(pools)
+        ]
+        self._order = grain.MapDataset.mix(orders, [pool.weight for pool in pools])
+
+        files = {image for pool in pools for image in pool.images if not image.is_tiled}
+        self._keeps_images = sum(map(decoded_bytes, files)) <= reading.CACHE_BYTES
+        self._per_visit, self._lanes = 1, batch
+        if not (self._keeps_images or augment.whole):
+            # No more patches than an image has pixels for, which also bounds their memory.
+            room = statistics.fmean(image.area for image in files) / (size * augment.reduction) ** 2
+            self._per_visit = max(1, min(MAX_PATCHES_PER_DECODE, round(room)))
+            self._lanes = batch * max(2, math.ceil(OPEN_IMAGES / batch))
+            self._visit = shared_cache(self._visit, 2 * self._lanes)  # type: ignore[method-assign]
+
+    def patch(self, step: int, place: int) -> tuple[np.ndarray, float]:
+        drawn, lane = divmod(step * self._batch + place, self._lanes)
+        visit, number = divmod(drawn + lane * self._per_visit // self._lanes, self._per_visit)
+        patches, sigma = self._visit(visit * self._lanes + lane)
+        return patches[number], sigma
+
+    def _visit(self, position: int) -> tuple[list[np.ndarray], float]:
+        pool, index = self._order[position]  # type: ignore[misc]
+        images = self._pools[pool].images
+        keep = self._keeps_images and not images[index].is_tiled
+        sites, sigma = self._reader.first_readable(images, index, keep=keep)
+        rng = np.random.default_rng([*self._seed, position])
+        chosen = (sites[number] for number in rng.integers(len(sites), size=self._per_visit))
+        return [random_patch(site, self._size, self._augment, rng) for site in chosen], sigma

@@ -2,156 +2,178 @@
 
 import dataclasses
 import hashlib
-import os
 import re
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 from dn50_jax.console import log
+from dn50_jax.data.derived import NoisyImage
+from dn50_jax.data.scanning import scan
+from dn50_jax.data.stored import StoredImage
 from dn50_jax.errors import UserError
-from dn50_jax.images import images_at, read_size
+from dn50_jax.inference.pairing import match_names
 from dn50_jax.photos import DEMO_PHOTO, PHOTOS
-from dn50_jax.recipe import Data
+from dn50_jax.recipe import Data, Source
 
-VALIDATION = "validation"
+VALIDATION, NOISY = "validation", "noisy"
 MAX_VALIDATION_IMAGES = 32
 # With no validation set, one image in this many is held back.
 HOLD_BACK_ONE_IN = 20
-MAX_NAMED_PROBLEMS = 10
 
 _NAMED = re.compile(r"([A-Za-z][\w-]*)=(.+)")
 _LOW_RESOLUTION = re.compile(r"(^|/)(\w+2K_(\w+_)?LR[^/]*|X[2348])/", re.IGNORECASE)
-_VALIDATION_SET = re.compile(r"(^|/)(DIV2K_(valid|test)_HR|val1/HR|HR/val)/", re.IGNORECASE)
+_VALIDATION_SET = re.compile(
+    r"(^|/)(DIV2K_(valid|test)_HR|val1/HR|HR/val|tfds/[^/]+/validation)/", re.IGNORECASE
+)
 _OTHER_HELD_OUT = re.compile(r"(^|/)(DIV2K_(valid|test)[^/]*|val1)/", re.IGNORECASE)
 _LSDIR_IMAGE = re.compile(r"(^|/)\d{4}000/\d{7}\.png$")
-
-
-class ImageFile(NamedTuple):
-    path: Path
-    # Its path from the folder that was named, that folder included. It survives a move.
-    name: str
-    height: int
-    width: int
-
-    def fits(self, patch: int) -> bool:
-        return min(self.height, self.width) >= patch
-
-    def belongs_to(self, source: str) -> bool:
-        """Whether one of its folders is named after the source, as `DIV2K_train_HR` is."""
-        in_folder = re.search(rf"(^|/){re.escape(source)}([-_ ][^/]*)?/", self.name, re.IGNORECASE)
-        return bool(in_folder or (source == "lsdir" and _LSDIR_IMAGE.search(self.name)))
 
 
 class Pool(NamedTuple):
     """Images that are drawn with equal chances."""
 
     label: str
-    images: Sequence[ImageFile]
+    images: Sequence[StoredImage]
     weight: float
 
 
 @dataclasses.dataclass(frozen=True)
 class Catalog:
-    named: dict[str, list[ImageFile]]
-    unnamed: list[ImageFile]
-    validation: list[ImageFile]
+    named: dict[str, list[StoredImage]]
+    unnamed: list[StoredImage]
+    validation: list[StoredImage]
+    # The noisy namesake of each clean image.
+    partners: dict[StoredImage, StoredImage] = dataclasses.field(default_factory=dict)
 
-    def pools(self, data: Data) -> list[Pool]:
+    def images(self, source: Source) -> list[StoredImage]:
+        if not (images := self.named.get(source.name)):
+            if not self.unnamed:
+                raise UserError(
+                    f"the recipe's source {source.name!r} is missing; "
+                    f"add --data {source.name}=FOLDER"
+                )
+            images = _named_after(source.name, self.unnamed) or self.unnamed
+        return images if source.limit is None else by_lot(images)[: source.limit]
+
+    def pools(self, data: Data, chosen: Sequence[Sequence[StoredImage]] = ()) -> list[Pool]:
+        """`chosen` takes the place of each source's images."""
         pools = [
-            Pool(s.name, _some(self._images_of(s.name), s.limit), s.weight or 0)
-            for s in data.sources
+            Pool(source.name, self._as_held(images, data), source.weight or 0)
+            for source, images in zip(
+                data.sources, chosen or map(self.images, data.sources), strict=True
+            )
         ]
         if all(pool.weight for pool in pools):
             return pools
         union = list(dict.fromkeys(image for pool in pools for image in pool.images))
         return [Pool(" + ".join(pool.label for pool in pools), union, 1.0)]
 
-    def _images_of(self, source: str) -> list[ImageFile]:
-        if source in self.named:
-            return self.named[source]
-        if not self.unnamed:
-            raise UserError(
-                f"the recipe's source {source!r} is missing; add --data {source}=FOLDER"
-            )
-        return [image for image in self.unnamed if image.belongs_to(source)] or self.unnamed
+    def held_out(self, data: Data) -> Sequence[StoredImage]:
+        """The images to validate on: pairs, where the data has them."""
+        has_pairs = data.holds == "pairs" and set(self.validation) <= self.partners.keys()
+        return self._as_held(self.validation, data) if has_pairs else self.validation
+
+    def _as_held(self, images: Sequence[StoredImage], data: Data) -> Sequence[StoredImage]:
+        if data.holds == "noisy":
+            return list(map(NoisyImage.of, images))
+        if data.holds == "pairs":
+            return [NoisyImage.of(self.partners[i], i) for i in images if i in self.partners]
+        return images
 
     def fingerprint(self) -> str:
         groups = [self.unnamed, *(self.named[name] for name in sorted(self.named))]
-        listing = [[(i.path.name, i.height, i.width) for i in group] for group in groups]
+        groups += [list(self.partners.values())] if self.partners else []
+        listing = [[(i.file_name, i.height, i.width) for i in group] for group in groups]
         return hashlib.sha256(ascii(listing).encode()).hexdigest()[:16]
 
 
 def demo_catalog() -> Catalog:
-    photos = _scan(PHOTOS)
-    training = [photo for photo in photos if photo.path != DEMO_PHOTO]
-    return Catalog({}, training, [photo for photo in photos if photo.path == DEMO_PHOTO])
+    photos = scan(str(PHOTOS))
+    training = [photo for photo in photos if photo.file_name != DEMO_PHOTO.name]
+    return Catalog({}, training, [photo for photo in photos if photo not in training])
 
 
-def build_catalog(arguments: Sequence[str], source_names: Iterable[str]) -> Catalog:
-    """Each argument is `FOLDER`, `SOURCE=FOLDER` or `validation=FOLDER`."""
-    known = sorted({*source_names, VALIDATION})
-    groups: dict[str, list[ImageFile]] = {}
-    for argument in arguments:
-        match = None if Path(argument).exists() else _NAMED.fullmatch(argument)
-        source, folder = match.groups() if match else ("", argument)
-        if source and source not in known:
-            raise UserError(f"the recipe has no source {source!r}; it has {', '.join(known)}")
-        groups.setdefault(source, []).extend(_scan(Path(os.path.expanduser(folder))))
-
+def build_catalog(arguments: Sequence[str], uses: Sequence[Data]) -> Catalog:
+    """Each argument is `LOCATION`, `SOURCE=LOCATION` or `validation=LOCATION`."""
+    holds = {data.holds for data in uses}
+    known = {source.name for data in uses for source in data.sources} | {VALIDATION}
+    groups = _scan_groups(arguments, known | {NOISY} if "pairs" in holds else known)
     given = groups.pop(VALIDATION, [])
-    everything = [image for images in groups.values() for image in images]
+    noisy = groups.pop(NOISY, []) if "pairs" in holds else []
+    everything = list(dict.fromkeys(image for images in groups.values() for image in images))
+    partners = _pair_up(everything, noisy) if "pairs" in holds else {}
+
     published = [image for image in everything if _VALIDATION_SET.search(image.name)]
-    validation = _by_lot(given or published)[:MAX_VALIDATION_IMAGES]
-    excluded = {i.path for i in given + published} | {
-        image.path for image in everything if _OTHER_HELD_OUT.search(image.name)
-    }
-    if not validation:
-        rest = [image for image in dict.fromkeys(everything) if image.path not in excluded]
+    validation = by_lot(given or published)[:MAX_VALIDATION_IMAGES]
+    excluded = {*given, *published, *(i for i in everything if _OTHER_HELD_OUT.search(i.name))}
+    if holds == {"noisy"}:
+        # Nothing can be scored against a noisy image.
+        validation = validation if given else []
+    elif not validation:
+        rest = [image for image in partners or everything if image not in excluded]
         count = min(MAX_VALIDATION_IMAGES, max(1, len(rest) // HOLD_BACK_ONE_IN), len(rest) - 1)
-        validation = _by_lot(rest)[:count]
-        excluded |= {image.path for image in validation}
+        validation = by_lot(rest)[:count]
+        excluded.update(validation)
     for source, images in groups.items():
-        groups[source] = [image for image in images if image.path not in excluded]
+        groups[source] = [image for image in images if image not in excluded]
         if not groups[source]:
             raise UserError(f"{source or '--data'} has only validation images; add training images")
     unnamed = groups.pop("", [])
-    return Catalog(groups, unnamed, validation)
+    return Catalog(groups, unnamed, validation, partners)
 
 
-def _some(images: list[ImageFile], limit: int | None) -> list[ImageFile]:
-    return images if limit is None else _by_lot(images)[:limit]
-
-
-def _by_lot(images: Sequence[ImageFile]) -> list[ImageFile]:
-    return sorted(images, key=lambda image: hashlib.sha256(bytes(Path(image.path.name))).digest())
-
-
-def _scan(folder: Path) -> list[ImageFile]:
-    """Reads every header. Low-resolution copies are left out, and unusable files reported."""
-    files = images_at(folder)
-    root = folder.resolve()
-    names = {root / relative if root.is_dir() else root: relative for relative in files}
-
-    def inspect(path: Path) -> ImageFile | UserError | None:
-        name = f"{root.name}/{names[path].as_posix()}"
-        try:
-            return None if _LOW_RESOLUTION.search(name) else ImageFile(path, name, *read_size(path))
-        except UserError as error:
-            return error
-
-    with ThreadPoolExecutor(4) as threads:
-        results = list(threads.map(inspect, names))
-    images = [result for result in results if isinstance(result, ImageFile)]
-    problems = [result for result in results if isinstance(result, UserError)]
+def full_size_images(location: str) -> list[StoredImage]:
+    """Without the low-resolution copies that DIV2K and LSDIR come with."""
+    images = [image for image in scan(location) if not _LOW_RESOLUTION.search(image.name)]
     if not images:
-        cause = problems[0] if problems else "all are low-resolution copies"
-        raise UserError(f"{folder} holds no usable images: {cause}")
-    for problem in problems[:MAX_NAMED_PROBLEMS]:
-        log.warning("skipped: %s", problem)
-    if len(problems) > MAX_NAMED_PROBLEMS:
-        log.warning(
-            "skipped %d more unusable files in %s", len(problems) - MAX_NAMED_PROBLEMS, folder
-        )
+        raise UserError(f"{location} holds no usable images: all are low-resolution copies")
     return images
+
+
+def _scan_groups(arguments: Sequence[str], known: set[str]) -> dict[str, list[StoredImage]]:
+    groups: dict[str, list[StoredImage]] = {}
+    for argument in arguments:
+        match = None if Path(argument).exists() else _NAMED.fullmatch(argument)
+        source, location = match.groups() if match else ("", argument)
+        if source and source not in known:
+            choices = ", ".join(sorted(known))
+            raise UserError(f"the recipe has no source {source!r}; it has {choices}")
+        groups.setdefault(source, []).extend(full_size_images(location))
+    return groups
+
+
+def _pair_up(clean: list[StoredImage], noisy: list[StoredImage]) -> dict[StoredImage, StoredImage]:
+    def by_inner_name(images: Iterable[StoredImage]) -> dict[Path, StoredImage]:
+        names: dict[Path, StoredImage] = {}
+        for image in images:
+            if (other := names.setdefault(Path(*Path(image.name).parts[1:]), image)) != image:
+                raise UserError(f"{other.name} and {image.name} pair with the same file")
+        return names
+
+    is_noisy = set(noisy).__contains__
+    cleans, noisies = by_inner_name(i for i in clean if not is_noisy(i)), by_inner_name(noisy)
+    partners = {cleans[a]: noisies[b] for a, b in match_names(cleans, noisies).items()}
+    if not partners:
+        raise UserError(
+            "found no pairs; give --data clean=FOLDER and --data noisy=FOLDER, "
+            "with files named alike"
+        )
+    for first, second in partners.items():
+        if (first.height, first.width) != (second.height, second.width):
+            raise UserError(f"{first.name} and {second.name} differ in size; check the folders")
+    paired = {*partners, *partners.values()}
+    if alone := [image.name for image in (*clean, *noisy) if image not in paired]:
+        log.warning("%d files have no partner and are left out, such as %s", len(alone), alone[0])
+    return partners
+
+
+def _named_after(source: str, images: Sequence[StoredImage]) -> list[StoredImage]:
+    """Those in a folder named after the source, as `DIV2K_train_HR` is, or in LSDIR's layout."""
+    folder = re.compile(rf"(^|/){re.escape(source)}([-_ ][^/]*)?/", re.IGNORECASE)
+    patterns = (folder, _LSDIR_IMAGE) if source == "lsdir" else (folder,)
+    return [image for image in images if any(pattern.search(image.name) for pattern in patterns)]
+
+
+def by_lot(images: Sequence[StoredImage]) -> list[StoredImage]:
+    return sorted(images, key=lambda image: hashlib.sha256(bytes(Path(image.file_name))).digest())

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from dn50_jax.console import log
 from dn50_jax.errors import UserError
+from dn50_jax.files import is_remote
 from dn50_jax.images.picture import FORMAT_NAMES, SUPPORTED, UNSUPPORTED
 
 
@@ -23,10 +24,24 @@ def find_images(folder: Path) -> list[Path]:
                 continue
             if entry.is_dir():
                 yield from walk(Path(entry.path), ancestors | {real})
-            elif entry.name.lower().endswith(SUPPORTED + UNSUPPORTED):
+            elif _is_picture(entry.name):
                 yield Path(entry.path)
 
-    return list(walk(folder, frozenset()))
+    return _in_bucket(folder) if is_remote(folder) else list(walk(folder, frozenset()))
+
+
+def _in_bucket(folder: Path) -> list[Path]:
+    """One listing of the whole tree, where a walk would ask about each object."""
+    import fsspec
+
+    bucket, root = fsspec.url_to_fs(os.fspath(folder))
+    names = sorted(Path(name).relative_to(root) for name in bucket.find(root))
+    visible = (name for name in names if not any(part.startswith(".") for part in name.parts))
+    return [folder / name.as_posix() for name in visible if _is_picture(name.name)]
+
+
+def _is_picture(name: str) -> bool:
+    return name.lower().endswith(SUPPORTED + UNSUPPORTED)
 
 
 def images_at(path: Path) -> dict[Path, Path]:
@@ -37,4 +52,4 @@ def images_at(path: Path) -> dict[Path, Path]:
         return {Path(path.name): path}
     if not (found := find_images(path)):
         raise UserError(f"{path} holds no images; give a folder of {FORMAT_NAMES} files")
-    return {file.relative_to(path): file for file in found}
+    return {Path(*file.parts[len(path.parts) :]): file for file in found}

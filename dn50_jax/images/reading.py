@@ -1,16 +1,18 @@
 """Reads a picture as it is stored, or refuses it with the cause."""
 
 import contextlib
+import os
 import re
 import struct
 from pathlib import Path
 
 import numpy as np
 import pyvips
-from PIL import BmpImagePlugin, ExifTags, Image
+from PIL import BmpImagePlugin, ExifTags, Image, UnidentifiedImageError
 
 from dn50_jax.console import log
 from dn50_jax.errors import UserError
+from dn50_jax.files import is_remote
 from dn50_jax.images import png
 from dn50_jax.images.picture import (
     FORMAT_NAMES,
@@ -24,6 +26,7 @@ from dn50_jax.pixels import split_alpha, to_8_bits
 
 # Above the 200 megapixels of the largest phone cameras.
 MAX_PIXELS = 250_000_000
+HEADER_BYTES = 2**14
 
 _TIFF_YCBCR, _TIFF_JPEG = 6, (6, 7)
 
@@ -33,8 +36,21 @@ pyvips.cache_set_max(0)
 
 def read_size(path: Path) -> tuple[int, int]:
     """The height and width, from the header alone."""
+    if is_remote(path):
+        return _remote_size(path)
     image = _open(path)
     return image.height, image.width
+
+
+def _remote_size(path: Path) -> tuple[int, int]:
+    """libvips reads local files only, and this must not fetch the whole object."""
+    import fsspec
+
+    try:
+        with fsspec.open(os.fspath(path), block_size=HEADER_BYTES) as file:
+            return Image.open(file).size[::-1]
+    except (UnidentifiedImageError, Image.DecompressionBombError) as error:
+        raise _unreadable(path, error) from None
 
 
 def read_picture(path: Path) -> Picture:

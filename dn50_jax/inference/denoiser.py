@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from dn50_jax.console import NOTE, log
 from dn50_jax.errors import UserError
+from dn50_jax.inference.edge_fusion import fuse_by_edges
 from dn50_jax.inference.runner import Runner
 from dn50_jax.inference.tiling import Grid
 from dn50_jax.layers.base import Precision
@@ -84,13 +85,20 @@ class Denoiser:
         grey = is_grey(color)
         self._note_clipping(color)
 
-        total = np.zeros((*color.shape[:2], 3), np.float32)
-        tiles = sum(runner.count_tiles(*color.shape[:2]) for runner in self._runners)
-        all_weights = sum(runner.member.weight for runner in self._runners)
-        for runner in self._runners:
+        def add(runner: Runner, total: np.ndarray, weight: float) -> np.ndarray:
             used = runner.sigma_to_use(color, sigma, is_estimated=is_estimated)
-            share = runner.member.weight / all_weights
-            runner.accumulate(color, used, total, share, lambda done: on_progress(done / tiles))
+            runner.accumulate(color, used, total, weight, lambda n: on_progress(n / len(shares)))
+            return total
+
+        shares = np.array([runner.member.weight for runner in self._runners])
+        shares, shape = (shares / shares.sum()).tolist(), (*color.shape[:2], 3)
+        if self.weights.plan.fusion == "edges":
+            first, second = (add(r, np.zeros(shape, np.float32), 1) for r in self._runners)
+            total = fuse_by_edges(first, second, shares[0])
+        else:
+            total = np.zeros(shape, np.float32)
+            for runner, share in zip(self._runners, shares, strict=True):
+                add(runner, total, share)
 
         result = np.empty_like(np.atleast_3d(pixels))
         result[..., color.shape[-1] :] = alpha

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,22 +30,21 @@ def pair_files(
     noisy_files = _noisy_files(noisy, protocol)
     if clean.is_file() and noisy.is_file():
         return [Pair(clean.name, clean, noisy)], []
-    names = _by_key([(_key(name), name) for name in clean_files])
-    partners = _by_key(
-        [
-            (_key(name) if _key(name) in names else _NOISE_TAG.sub("", _key(name)), path)
-            for name, path in noisy_files.items()
-        ]
-    )
-    pairs = [
-        Pair(name.as_posix(), clean_files[name], partners[key])
-        for key, name in names.items()
-        if key in partners
-    ]
-    if not pairs:
+    matches = match_names(clean_files, noisy_files)
+    if not matches:
         raise UserError(f"no file in {noisy} is named like one in {clean}; check the folders")
-    alone = [clean_files[name] for key, name in names.items() if key not in partners]
-    return pairs, alone + [path for key, path in partners.items() if key not in names]
+    pairs = [Pair(a.as_posix(), clean_files[a], noisy_files[b]) for a, b in matches.items()]
+    paired = {path for pair in pairs for path in pair[1:]}
+    return pairs, [p for p in (*clean_files.values(), *noisy_files.values()) if p not in paired]
+
+
+def match_names(clean: Iterable[Path], noisy: Iterable[Path]) -> dict[Path, Path]:
+    """The noisy name for each clean name that has one. Both are relative to their folders."""
+    names = _by_key([(_key(name), name) for name in clean])
+    partners = _by_key(
+        [(_key(n) if _key(n) in names else _NOISE_TAG.sub("", _key(n)), n) for n in noisy]
+    )
+    return {name: partners[key] for key, name in names.items() if key in partners}
 
 
 def _noisy_files(path: Path, protocol: Protocol) -> dict[Path, Path]:

@@ -50,32 +50,32 @@ class Runner:
             return low
         return self.config.sigma_for(picture, sigma)
 
-    def count_tiles(self, height: int, width: int) -> int:
-        return sum(len(grid.tiles(height, width)) for grid in self.grids)
-
     def accumulate(
         self,
         noisy: np.ndarray,
         sigma: float,
         total: np.ndarray,
         weight: float,
-        advance: Callable[[int], object],
+        advance: Callable[[float], object],
     ) -> None:
-        """Adds `weight` times the denoised image to `total`. Only tiles go to the device."""
-        pending: collections.deque[tuple[Sequence[Tile], jax.Array]] = collections.deque()
+        """Adds `weight` times the denoised image to `total`. Only tiles go to the device.
+
+        `advance` is told each share of the work as it is done.
+        """
+        pending: collections.deque[tuple[Sequence[Tile], jax.Array, float]] = collections.deque()
 
         def blend_oldest() -> None:
-            tiles, outputs = pending.popleft()
+            tiles, outputs, share = pending.popleft()
             for (rows, columns), output in zip(tiles, np.asarray(outputs), strict=False):
                 # Repeated for the channels here, which is far quicker than broadcasting to them.
                 across = (columns.weights * (weight / len(self.grids))).repeat(3)
                 inside = output[: len(rows.weights), : len(columns.weights)]
                 shares = np.outer(rows.weights, across).reshape(inside.shape)
                 total[rows.extent, columns.extent] += inside * shares
-            advance(len(tiles))
+            advance(share)
 
         sent_as = noisy.dtype if noisy.dtype.kind == "u" else np.dtype(np.float32)
-        for grid in self.grids:
+        for grid in (grid.for_image(*noisy.shape[:2]) for grid in self.grids):
             shape, tiles = grid.tile_shape(*noisy.shape[:2]), grid.tiles(*noisy.shape[:2])
             pixels = shape[0] * shape[1] * self.member.self_ensemble
             per_device = max(1, self._pixels_at_once // pixels) if len(tiles) > 1 else 1
@@ -84,8 +84,10 @@ class Runner:
                 group, batch = tiles[start : start + size], np.zeros((size, *shape, 3), sent_as)
                 for slot, tile in zip(batch, group, strict=False):
                     slot[...] = self._cut(noisy, tile, shape)
-                on_device = split_batch(batch, self._mesh)
-                pending.append((group, self._compiled(self._parameters, on_device, float(sigma))))
+                outputs = self._compiled(
+                    self._parameters, split_batch(batch, self._mesh), float(sigma)
+                )
+                pending.append((group, outputs, len(group) / len(tiles) / len(self.grids)))
                 # The device works on this batch while the host blends the one before.
                 if len(pending) > 1:
                     blend_oldest()

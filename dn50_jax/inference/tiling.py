@@ -14,7 +14,7 @@ from dn50_jax.plan import Tiling
 DEFAULT_TILE, DEFAULT_OVERLAP = 512, 64
 # Small images are extended to these shares of a tile. 21/32 suits photographs of 3 : 2.
 SQUARE_SHARES, OBLONG_SHARE = (1 / 8, 1 / 4, 1 / 2), 21 / 32
-SIDE_MULTIPLE = 16
+SIDE_MULTIPLE, MIN_TILE = 16, 64
 
 
 class Span(NamedTuple):
@@ -31,6 +31,8 @@ class Grid:
     size: int
     overlap: int
     blend: str
+    fallbacks: tuple[int, ...] = ()
+    stride: int | None = None
 
     @classmethod
     def resolve(cls, tiling: Tiling, preferred_size: int | None) -> "Grid":
@@ -38,15 +40,26 @@ class Grid:
         overlap = DEFAULT_OVERLAP if tiling.overlap is None else tiling.overlap
         if tiling.size is None or tiling.overlap is None:
             overlap = min(overlap, size // 4)
-        return cls(size, overlap, tiling.blend)
+        return cls(size, overlap, tiling.blend, tiling.fallbacks, tiling.stride)
 
     def __post_init__(self) -> None:
         if self.size and self.overlap >= self.size:
             raise UserError(f"an overlap of {self.overlap} needs a tile larger than {self.size}")
 
     def __str__(self) -> str:
-        tiles = f"tiles of {self.size}, overlap {self.overlap}, {self.blend}"
-        return tiles if self.size else "whole images"
+        sizes = " or ".join(map(str, (self.size, *self.fallbacks)))
+        spacing = f"stride {self.stride}" if self.stride else f"overlap {self.overlap}"
+        return f"tiles of {sizes}, {spacing}, {self.blend}" if self.size else "whole images"
+
+    def for_image(self, height: int, width: int) -> "Grid":
+        """With the one size and overlap that this image gets."""
+        size, overlap = self.size, self.overlap
+        if self.fallbacks and size > (shorter := min(height, width)):
+            size = max((s for s in self.fallbacks if s <= shorter), default=max(shorter, MIN_TILE))
+            overlap = min(overlap, size // 4)
+        if self.stride and size:
+            overlap = max(size - self.stride, size // 4)
+        return Grid(size, overlap, self.blend)
 
     def tile_shape(self, height: int, width: int) -> tuple[int, int]:
         """One of at most seven shapes, so that a folder of mixed sizes compiles few programs."""

@@ -20,7 +20,7 @@ class Blueprint:
         return jax.tree.unflatten(self.structure, [parameters[name] for name in self.names])
 
 
-def take_apart(module: nnx.Module) -> tuple[Blueprint, Parameters]:
+def take_apart(module: nnx.Module | None) -> tuple[Blueprint, Parameters]:
     leaves, structure = jax.tree.flatten_with_path(module)
     # A path ends in the field of the variable that holds the array.
     names = tuple(jax.tree_util.keystr(path[:-1], simple=True, separator=".") for path, _ in leaves)

@@ -29,17 +29,20 @@ class NAFBlock(Layer):
 
     torch_names = {"sca": "sca.1"}
 
-    def __init__(self, width: int, window: int | None = None) -> None:
+    def __init__(self, width: int, window: int | None = None, *, silu: bool = False) -> None:
         self.norm1, self.norm2 = self.make_norm(width), self.make_norm(width)
         self.conv1, self.conv2 = Conv(width, 2 * width, 1), Conv.depthwise(2 * width)
         self.sca, self.conv3 = Conv(width, width, 1), Conv(width, width, 1)
         self.conv4, self.conv5 = Conv(width, 2 * width, 1), Conv(width, width, 1)
         self.beta = parameter((width,), ZEROS, torch_shape=(1, width, 1, 1))
         self.gamma = parameter((width,), ZEROS, torch_shape=(1, width, 1, 1))
-        self.window = window
+        self.window, self.silu = window, silu
 
     def make_norm(self, width: int) -> Norm:
         return LayerNorm(width, eps=1e-6)
+
+    def gate(self, gate: Features, signal: Features) -> Features:
+        return (jax.nn.silu(gate) if self.silu else gate) * signal
 
     def __call__(self, x: Features, *conditions: Array) -> Features:
         return self.transform(x, self.norm1, self.norm2)
@@ -50,8 +53,7 @@ class NAFBlock(Layer):
         expand = Expansion(self.conv1, self.conv2, parts=2)
 
         def mix_pixels(strip: Strip) -> tuple[Features, Array]:
-            gate, signal = expand(norm1(strip.with_halo), strip.inside)
-            gated = gate * signal
+            gated = self.gate(*expand(norm1(strip.with_halo), strip.inside))
             return gated, gated.sum((1, 2), keepdims=True)
 
         gated, total = over_strips(mix_pixels, x, 2 * channels, self.mode)
@@ -60,7 +62,7 @@ class NAFBlock(Layer):
         else:
             pooled = box_mean(gated, self.window)
         x += self.beta[...] * self.conv3(gated * self.sca(pooled))
-        return x + self.gamma[...] * self.conv5(simple_gate(self.conv4(norm2(x))))
+        return x + self.gamma[...] * self.conv5(self.gate(*jnp.split(self.conv4(norm2(x)), 2, -1)))
 
 
 class ShuffleUp(Layer):

@@ -27,8 +27,9 @@ def pad_to_multiple(x: Features, multiple: int, mode: str, minimum: int = 1) -> 
 
 
 def _cells(x: Features) -> Array:
-    batch, height, width, channels = x.shape
-    return x.reshape(batch, height // 2, 2, width // 2, 2, channels)
+    """An odd last row or column is dropped."""
+    batch, rows, columns = len(x), x.shape[1] // 2, x.shape[2] // 2
+    return x[:, : 2 * rows, : 2 * columns].reshape(batch, rows, 2, columns, 2, -1)
 
 
 def average_pool(x: Features) -> Features:

@@ -8,8 +8,10 @@ from dn50_jax.errors import UserError
 from dn50_jax.models.akdt import AKDTConfig
 from dn50_jax.models.base import Config, Network
 from dn50_jax.models.ctmp import CTMPConfig
+from dn50_jax.models.deep_ensemble import DeepEnsembleConfig
 from dn50_jax.models.ffdnet import FFDNetConfig
 from dn50_jax.models.hat import HATConfig
+from dn50_jax.models.hnnformer import HNNFormerConfig
 from dn50_jax.models.hybrid import HybridConfig
 from dn50_jax.models.mambairv2 import MambaIRv2Config
 from dn50_jax.models.nafnet import NAFNetConfig
@@ -26,6 +28,7 @@ from dn50_jax.models.swift import SwiftConfig
 from dn50_jax.models.swinir import SwinIRConfig
 from dn50_jax.models.time_unet import TimeUNetConfig
 from dn50_jax.models.unet import UNetConfig
+from dn50_jax.models.unet_chain import UNetChainConfig
 from dn50_jax.models.xformer import XformerConfig
 from dn50_jax.plain_data import as_plain, from_plain, locations
 
@@ -46,6 +49,8 @@ MAX_SIZE = 16_384
 ARCHITECTURES: dict[str, type[Config]] = {
     "swift": SwiftConfig,
     "hybrid": HybridConfig,
+    "deep_ensemble": DeepEnsembleConfig,
+    "hnnformer": HNNFormerConfig,
     "xformer": XformerConfig,
     "ctmp": CTMPConfig,
     "promptir": PromptIRConfig,
@@ -63,6 +68,7 @@ ARCHITECTURES: dict[str, type[Config]] = {
     "optdenoiser": OptDenoiserConfig,
     "time_unet": TimeUNetConfig,
     "rcan": RCANConfig,
+    "unet_chain": UNetChainConfig,
     "unet": UNetConfig,
     "sgn": SGNConfig,
     "ffdnet": FFDNetConfig,

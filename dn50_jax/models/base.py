@@ -107,6 +107,10 @@ class Network(Layer):
         """The network proper, on float32 images of a size that it takes."""
         raise NotImplementedError
 
+    def stages(self, x: Images, sigma: ArrayLike | None, key: Key) -> tuple[Images, ...]:
+        """Any intermediate images, and then the result."""
+        return (self(x, sigma, key),)
+
     def one_pass(self, x: Images) -> Images:
         """The unit of work: for a sampler, one of its many steps."""
         return self(x)

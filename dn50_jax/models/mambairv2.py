@@ -21,7 +21,7 @@ from dn50_jax.layers.selective_scan import selective_scan
 from dn50_jax.layers.stack import Chain
 from dn50_jax.layers.swin_block import Turn
 from dn50_jax.layers.window_attention import TRANSFORMER_INIT, WindowAttention
-from dn50_jax.models.base import Images, Key, Levels
+from dn50_jax.models.base import Images, Key
 from dn50_jax.models.shapes import Shapes
 from dn50_jax.models.swinir import Group, SwinShape, SwinShapeConfig
 
@@ -220,8 +220,8 @@ class MambaIRv2(SwinShape):
 
         super().__init__(config, group)
 
-    def forward(self, x: Images, levels: Levels, key: Key) -> Images:
-        return super().forward(x, levels, key if self.config.routing == "sampled" else None)
+    def with_features(self, x: Images, key: Key) -> tuple[Images, Features]:
+        return super().with_features(x, key if self.config.routing == "sampled" else None)
 
     def torch_buffers(self) -> Mapping[str, np.ndarray]:
         return {"relative_position_index_SA": windows.relative_index(self.config.window)}

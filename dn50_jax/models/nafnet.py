@@ -50,6 +50,8 @@ class NAFShapeConfig(Config):
 class NAFNetConfig(NAFShapeConfig):
     # The side of the local pooling window at full resolution, usually 1.5 training patches.
     tlc_window: PositiveInt | None = None
+    # Whether each gate's first half passes through SiLU. The keys do not show it.
+    silu: bool = False
 
     def preferred_tile(self, training_patch: int | None) -> int | None:
         return WINDOWS_PER_TILE * self.tlc_window if self.tlc_window else training_patch
@@ -69,7 +71,7 @@ class NAFNet(Network):
     def __init__(self, config: NAFNetConfig) -> None:
         def stage(level: int, depth: int) -> Stack:
             window = window_at_level(config.tlc_window, level)
-            return Stack(NAFBlock(config.width << level, window), depth)
+            return Stack(NAFBlock(config.width << level, window, silu=config.silu), depth)
 
         self.config = config
         self.residual = NAFShape(*config.layout, stage)

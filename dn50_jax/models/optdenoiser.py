@@ -5,6 +5,7 @@ from typing import Self
 
 import jax.numpy as jnp
 from flax import nnx
+from jaxtyping import ArrayLike
 
 from dn50_jax.layers.activations import gelu
 from dn50_jax.layers.base import Features, Layer
@@ -159,10 +160,12 @@ class OptDenoiser(Network):
         self.aoab, self.att = CorrelationBlock(width), Conv(6, 3, 7, bias=False)
 
     def forward(self, x: Images, levels: Levels, key: Key) -> Images:
-        return self.both_stages(x)[1]
+        return self.stages(x)[1]
 
-    def both_stages(self, x: Images) -> tuple[Images, Images]:
-        """The intermediate and the final image. The sides must suit the network."""
+    def stages(
+        self, x: Images, sigma: ArrayLike | None = None, key: Key = None
+    ) -> tuple[Images, Images]:
+        """The sides must suit the network."""
         scale, offset = (2, -1) if self.config.centered else (1, 0)
         x = scale * x + offset
         features, lit = self.first_estimator(x)

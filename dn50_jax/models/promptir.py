@@ -11,7 +11,7 @@ from dn50_jax.layers.linear import Conv, Linear
 from dn50_jax.layers.parameters import Uniform, parameter
 from dn50_jax.layers.resample import resize
 from dn50_jax.layers.restormer_block import Upsample
-from dn50_jax.models.base import CHALLENGE_SIGMA, Network
+from dn50_jax.models.base import CHALLENGE_SIGMA
 from dn50_jax.models.restormer import Restormer, RestormerShapeConfig
 from dn50_jax.models.shapes import Shapes
 
@@ -55,7 +55,7 @@ class PromptShapeConfig(RestormerShapeConfig):
     def make_prompt(self, inputs: int, width: int, side: int, components: int) -> "Prompt":
         raise NotImplementedError
 
-    def declare(self) -> Network:
+    def declare(self) -> "PromptShape":
         return PromptShape(self)
 
 
@@ -70,7 +70,7 @@ class PromptIRConfig(PromptShapeConfig):
     def make_prompt(self, inputs: int, width: int, side: int, components: int) -> "Prompt":
         return Prompt(inputs, width, side, components, reads_features=self.reads_features)
 
-    def declare(self) -> "PromptIR":
+    def declare(self) -> "PromptShape":
         return PromptIR(self)
 
 

@@ -21,6 +21,7 @@ from dn50_jax.layers.stack import Stack
 from dn50_jax.models.base import Images, Key, Levels, Network
 from dn50_jax.models.nafnet import NAFShapeConfig
 from dn50_jax.models.shapes import Shapes
+from dn50_jax.models.time_unet import TimeUNetConfig
 
 # The share of its distance from the stationary noise that is left at the last step.
 FINAL_DECAY = 0.04
@@ -36,6 +37,7 @@ class Schedule(NamedTuple):
     level: np.ndarray
     # The variance that each step adds.
     added_variance: np.ndarray
+    dt: float
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,6 +49,8 @@ class RefusionConfig(NAFShapeConfig):
     # The stationary σ, from 0 to 255.
     max_sigma: float = 70.0
     sampler: Literal["ode", "sde"] = "ode"
+    # A U-Net that predicts the noise in the NAFNet's place.
+    unet: TimeUNetConfig | None = None
 
     presets = {"tiny": {**NAFShapeConfig.presets["tiny"], "steps": 20}}
     takes_sigma = True
@@ -65,10 +69,12 @@ class RefusionConfig(NAFShapeConfig):
         dt, stationary = -math.log(FINAL_DECAY) / elapsed[-1], self.max_sigma / 255
         remaining = np.exp(-2 * dt * elapsed)
         level = stationary * np.sqrt(1 - remaining)
-        return Schedule(theta, remaining, level, 2 * stationary**2 * theta * dt)
+        return Schedule(theta, remaining, level, 2 * stationary**2 * theta * dt, dt)
 
     @classmethod
     def from_shapes(cls, shapes: Shapes) -> Self | None:
+        if unet := TimeUNetConfig.from_shapes(shapes.under("unet")):
+            return cls(unet=unet)
         is_refusion = shapes.has("time_mlp") and shapes.has("intro")
         return cls(**cls.read_sizes(shapes)) if is_refusion else None
 
@@ -113,11 +119,16 @@ class Refusion(Network):
             return Stack(TimedNAFBlock(width << level, 4 * width), depth)
 
         self.config, width = config, config.width
-        self.time_in, self.time_out = Linear(width, 8 * width), Linear(4 * width, 4 * width)
-        self.body = NAFShape(*config.layout, stage)
+        self.unet = config.unet.declare() if config.unet else None
+        if self.unet is None:
+            self.time_in, self.time_out = Linear(width, 8 * width), Linear(4 * width, 4 * width)
+            self.body = NAFShape(*config.layout, stage)
 
     def predict_noise(self, x: Images, steps: Float[Array, "batch"]) -> Images:
         """One pass: the standard normal noise in x, which is at these steps of the SDE."""
+        if self.unet is not None:
+            padded = pad_to_multiple(x, self.unet.config.size_multiple, "constant")
+            return self.unet.correction(padded, steps)[:, : x.shape[1], : x.shape[2]]
         time = self.time_out(simple_gate(self.time_in(sinusoidal(steps, self.config.width))))
         padded = pad_to_multiple(x, 2 ** len(self.config.encoder_blocks), "constant")
         return self.body(padded, time)[:, : x.shape[1], : x.shape[2]]
@@ -131,7 +142,7 @@ class Refusion(Network):
         return jnp.abs(np.log(self.config.schedule.remaining) - jnp.log(wanted)[:, None]).argmin(-1)
 
     def forward(self, x: Images, levels: Levels, key: Key) -> Images:
-        _, remaining, level, variance = map(jnp.asarray, self.config.schedule)
+        _, remaining, level, variance, _ = map(jnp.asarray, self.config.schedule)
         starts, is_random = self.start_steps(levels), self.config.sampler == "sde"
         key = jax.random.key(0) if key is None else key
 

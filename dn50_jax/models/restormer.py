@@ -57,7 +57,7 @@ class RestormerShapeConfig(Config):
     def block(self, width: int, level: int) -> Layer:
         return RestormerBlock(width, self.heads[level], **self.block_options)
 
-    def declare(self) -> Network:
+    def declare(self) -> "Restormer":
         return Restormer(self)
 
 
@@ -113,16 +113,20 @@ class Restormer(Network):
         self.output = Conv(2 * width, 3, 3, bias=bias)
 
     def forward(self, x: Images, levels: Levels, key: Key) -> Images:
+        return self.with_features(x)[0]
+
+    def with_features(self, x: Images) -> tuple[Images, Features]:
+        """The denoised image and the deepest features. The sides must suit the network."""
         skip1 = self.encoder_level1(self.patch_embed(x))
         skip2 = self.encoder_level2(self.down1_2(skip1))
         skip3 = self.encoder_level3(self.down2_3(skip2))
-        z = self.bottleneck(self.down3_4(skip3))
+        z = deepest = self.bottleneck(self.down3_4(skip3))
         z = jnp.concatenate([self.up4_3(self.before_rising(z, to_level=3)), skip3], -1)
         z = self.decoder_level3(self.reduce_chan_level3(z))
         z = jnp.concatenate([self.up3_2(self.before_rising(z, to_level=2)), skip2], -1)
         z = self.decoder_level2(self.reduce_chan_level2(z))
         z = jnp.concatenate([self.up2_1(self.before_rising(z, to_level=1)), skip1], -1)
-        return x + self.output(self.refinement(self.decoder_level1(z)))
+        return x + self.output(self.refinement(self.decoder_level1(z))), deepest
 
     def bottleneck(self, z: Features) -> Features:
         return self.latent(z)

@@ -85,6 +85,10 @@ class SwinShape(Network):
         self.conv_last = Conv(width, 3, 3)
 
     def forward(self, x: Images, levels: Levels, key: Key) -> Images:
+        return self.with_features(x, key)[0]
+
+    def with_features(self, x: Images, key: Key) -> tuple[Images, Features]:
+        """The denoised image and the last norm's output. The sides must suit the network."""
         config, mean = self.config, jnp.array(RGB_MEAN)
         centered = (x - mean) * config.image_range
         shallow = self.conv_first(centered)
@@ -95,8 +99,9 @@ class SwinShape(Network):
             self.layers, by_group, split_key(key, len(by_group)), strict=True
         ):
             deep = group(deep, take_turns(config.shift, drops, len(x), k, self.mode), k)
-        features = shallow + self.conv_after_body(self.norm(deep))
-        return self.reconstruct(centered, features) / config.image_range + mean
+        deep = self.norm(deep)
+        features = shallow + self.conv_after_body(deep)
+        return self.reconstruct(centered, features) / config.image_range + mean, deep
 
     def reconstruct(self, centered: Images, features: Features) -> Images:
         return centered + self.conv_last(features)

@@ -151,8 +151,11 @@ class TimeUNet(Network):
 
     def forward(self, x: Images, levels: Levels, key: Key) -> Images:
         """The network proper works on [−1, 1], where σ is twice as large."""
-        time = self.time_out(gelu(self.time_in(sinusoidal(2 * levels, self.config.width))))
-        z = self.init_conv(2 * x - 1)
+        return x + self.correction(2 * x - 1, 2 * levels) / 2
+
+    def correction(self, x: Images, times: Levels) -> Images:
+        time = self.time_out(gelu(self.time_in(sinusoidal(times, self.config.width))))
+        z = self.init_conv(x)
         skips = [z]
         for first, second, attention, transition in self.downs:
             skips.append(first(z, time))
@@ -166,4 +169,4 @@ class TimeUNet(Network):
                 z = block(jnp.concatenate([z, skips.pop()], -1), time)
             z = transition(z + attention(z, time))
         z = self.final_res_block(jnp.concatenate([z, skips.pop()], -1), time)
-        return x + self.final_conv(z) / 2
+        return self.final_conv(z)

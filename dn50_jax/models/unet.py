@@ -6,6 +6,7 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 
+from dn50_jax.layers.base import Layer
 from dn50_jax.layers.linear import Conv, TransposedConv
 from dn50_jax.layers.resample import max_pool
 from dn50_jax.layers.stack import Chain
@@ -38,18 +39,18 @@ def _double_conv(inputs: int, outputs: int) -> Chain:
     return Chain(Conv(inputs, outputs, 3), jax.nn.relu, Conv(outputs, outputs, 3), jax.nn.relu)
 
 
-class UNet(Network):
-    def __init__(self, config: UNetConfig) -> None:
-        self.config, inputs = config, 3
+class UNetShape(Layer):
+    def __init__(self, first_width: int) -> None:
+        inputs = 3
         for level in LEVELS:
-            width = config.width << (level - 1)
+            width = first_width << (level - 1)
             setattr(self, f"enc{level}", _double_conv(inputs, width))
             setattr(self, f"upconv{level}", TransposedConv(2 * width, width))
             setattr(self, f"dec{level}", _double_conv(2 * width, width))
             inputs = width
-        self.bottleneck, self.out_conv = _double_conv(inputs, 2 * inputs), Conv(config.width, 3, 1)
+        self.bottleneck, self.out_conv = _double_conv(inputs, 2 * inputs), Conv(first_width, 3, 1)
 
-    def forward(self, x: Images, levels: Levels, key: Key) -> Images:
+    def transform(self, x: Images) -> Images:
         skips = []
         for level in LEVELS:
             skips.append(getattr(self, f"enc{level}")(x))
@@ -58,4 +59,13 @@ class UNet(Network):
         for level in reversed(LEVELS):
             joined = jnp.concatenate([getattr(self, f"upconv{level}")(x), skips.pop()], -1)
             x = getattr(self, f"dec{level}")(joined)
-        return jax.nn.sigmoid(self.out_conv(x))
+        return self.out_conv(x)
+
+
+class UNet(Network, UNetShape):
+    def __init__(self, config: UNetConfig) -> None:
+        super().__init__(config.width)
+        self.config = config
+
+    def forward(self, x: Images, levels: Levels, key: Key) -> Images:
+        return jax.nn.sigmoid(self.transform(x))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -155,9 +155,9 @@ class Xformer(Network):
         **dict.fromkeys(("level1", "level2", "level3"), ""),
     }
 
-    def __init__(self, config: XformerConfig) -> None:
+    def __init__(self, config: XformerConfig, inputs: int = 3) -> None:
         self.config, width = config, config.width
-        self.patch_embed = Conv(3, width, 3, bias=False)
+        self.patch_embed = Conv(inputs, width, 3, bias=False)
         self.level1, self.level2, self.level3 = (Level(config, level) for level in range(3))
         self.s_latent = SpatialStage(config, 3)
         exchanged = [scale * width for scale in (2, 4, 2, 1)]
@@ -167,6 +167,16 @@ class Xformer(Network):
         self.output = Conv(2 * width, 3, 3, bias=config.conv_bias)
 
     def forward(self, x: Images, levels: Levels, key: Key) -> Images:
+        return self.with_features(x, key)[0]
+
+    def with_features(self, x: Images, key: Key) -> tuple[Images, Features]:
+        """The denoised image and both branches' deepest features. The sides must suit."""
+        correction, deepest = self.correction(x, key, lambda branch, features: features)
+        return x + correction, deepest
+
+    def correction(
+        self, x: Features, key: Key, before_latent: Callable[[int, Features], Features]
+    ) -> tuple[Images, Features]:
         scales, keys = (self.level1, self.level2, self.level3), iter(split_key(key, 7))
         exchanges = zip(self.to_channel, self.to_spatial, strict=True)
 
@@ -183,9 +193,9 @@ class Xformer(Network):
             channel, spatial = level.channel_down(channel), level.spatial_down(spatial)
             if level is not self.level3:
                 channel, spatial = exchange(channel, spatial)
-        channel, spatial = jnp.split(
-            self.s_latent(jnp.concatenate([channel, spatial]), next(keys)), 2
-        )
+        both = jnp.concatenate([before_latent(0, channel), before_latent(1, spatial)])
+        channel, spatial = jnp.split(self.s_latent(both, next(keys)), 2)
+        deepest = jnp.concatenate([channel, spatial], -1)
         for level, (channel_skip, spatial_skip) in zip(scales[::-1], skips[::-1], strict=True):
             channel = level.channel_reduce(
                 jnp.concatenate([level.channel_up(channel), channel_skip], -1)
@@ -197,4 +207,4 @@ class Xformer(Network):
                 channel, spatial = exchange(channel, spatial)
             channel = level.channel_decoder(channel)
             spatial = level.spatial_decoder(spatial, next(keys))
-        return x + self.output(self.refinement(jnp.concatenate([channel, spatial], -1)))
+        return self.output(self.refinement(jnp.concatenate([channel, spatial], -1))), deepest

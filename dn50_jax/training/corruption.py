@@ -1,4 +1,4 @@
-"""Turns a batch of clean uint8 patches into training pairs, on the device."""
+"""Turns a batch of uint8 patches into training pairs, on the device."""
 
 from typing import NamedTuple
 
@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8
 
+from dn50_jax.data.pipeline import Batch
 from dn50_jax.models.base import Images
-from dn50_jax.recipe import Noise
+from dn50_jax.recipe import Data, Noise
+from dn50_jax.training.losses.color import luma
 
-GREY_WEIGHTS = (0.299, 0.587, 0.114)
 MIXUP_CONCENTRATION = 1.2
 
 
@@ -17,6 +18,14 @@ class Pairs(NamedTuple):
     noisy: Images
     clean: Images
     sigma: Float[Array, "batch"]
+
+
+def make_pairs(batch: Batch, data: Data, noise: Noise, key: Array) -> Pairs:
+    """Where the data holds only noisy patches, they stand in the clean ones' place too."""
+    patches = jnp.asarray(batch.patches)
+    if data.holds == "clean":
+        return corrupt(patches, noise, key)
+    return Pairs(patches[..., :3] / 255, patches[..., -3:] / 255, jnp.asarray(batch.sigma))
 
 
 def corrupt(patches: UInt8[Array, "batch height width 3"], noise: Noise, key: Array) -> Pairs:
@@ -28,8 +37,8 @@ def corrupt(patches: UInt8[Array, "batch height width 3"], noise: Noise, key: Ar
     clean, draws = patches.astype(jnp.float32), jax.random.normal(noise_key, patches.shape)
     if noise.grey:
         is_grey = _choose(grey_key, count, noise.grey)[:, None, None, None]
-        luma = (clean * jnp.array(GREY_WEIGHTS)).sum(-1, keepdims=True).round()
-        clean, draws = jnp.where(is_grey, luma, clean), jnp.where(is_grey, draws[..., :1], draws)
+        clean = jnp.where(is_grey, luma(clean).round(), clean)
+        draws = jnp.where(is_grey, draws[..., :1], draws)
     noisy = clean + sigma[:, None, None, None] * draws
     if noise.clipped:
         noisy = noisy.clip(0, 255).round()

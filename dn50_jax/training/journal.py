@@ -2,21 +2,27 @@
 
 import json
 import math
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 from tensorboardX import SummaryWriter
 
-from dn50_jax.files import write_atomically
+from dn50_jax import hosts
+from dn50_jax.files import append, write_atomically
 
 
 class Journal:
+    """Only the leading host writes."""
+
     def __init__(self, workdir: Path, run: str, resumed_at: int) -> None:
-        self._path, self._run = workdir / "metrics.jsonl", run
-        self._forget_after(resumed_at)
-        directory = workdir / "tensorboard" / run
-        self._board = SummaryWriter(str(directory), purge_step=resumed_at + 1)
+        self._path, self._run, self._writes = workdir / "metrics.jsonl", run, hosts.is_leader()
+        hosts.on_leader(lambda: self._forget_after(resumed_at))
+        directory = os.fspath(workdir / "tensorboard" / run)
+        self._board = SummaryWriter(
+            directory, purge_step=resumed_at + 1, write_to_disk=self._writes
+        )
 
     def _forget_after(self, step: int) -> None:
         """Drops the lines of steps that will be run again, and a line that a crash cut short."""
@@ -27,8 +33,9 @@ class Journal:
 
     def write(self, step: int, values: Mapping[str, float]) -> None:
         finite = {name: value if math.isfinite(value) else None for name, value in values.items()}
-        with self._path.open("a") as file:
-            file.write(json.dumps({"run": self._run, "step": step} | finite) + "\n")
+        if self._writes:
+            line = json.dumps({"run": self._run, "step": step} | finite)
+            append(self._path, f"{line}\n".encode())
         for name, value in finite.items():
             if value is not None:
                 self._board.add_scalar(name, value, step)

@@ -1,22 +1,23 @@
 """Optimisers and learning-rate schedules."""
 
 import math
-from collections.abc import Mapping
 
 import optax
+from flax import nnx
 from optax.contrib import MuonDimensionNumbers
 
-from dn50_jax.layers.parameters import Spec
+from dn50_jax.layers.parameters import Spec, named_parameters, spec_of
 from dn50_jax.recipe import Optimizer, Schedule
 
 # The typical size of AdamW's updates, to which Muon's are scaled.
 ADAM_UPDATE_RMS = 0.2
 
 
-def make_optimizer(settings: Optimizer, specs: Mapping[str, Spec]) -> optax.GradientTransformation:
+def make_optimizer(settings: Optimizer, module: nnx.Module) -> optax.GradientTransformation:
     """The optimiser at a rate of 1. The step applies the real rate, so no rate recompiles it."""
     (beta1, beta2), decay = settings.betas, settings.weight_decay
     if settings.name == "muon":
+        specs = {name: spec_of(param) for name, param in named_parameters(module)}
         optimizer = optax.contrib.muon(
             1.0,
             beta=beta1,
@@ -27,6 +28,10 @@ def make_optimizer(settings: Optimizer, specs: Mapping[str, Spec]) -> optax.Grad
                 name: _matrix_axes(specs[name]) for name in parameters
             },
         )
+    elif settings.name == "lion":
+        optimizer = optax.lion(1.0, beta1, beta2, weight_decay=decay)
+    elif settings.name == "adam":
+        optimizer = optax.chain(optax.add_decayed_weights(decay), optax.adam(1.0, beta1, beta2))
     else:
         optimizer = optax.adamw(1.0, beta1, beta2, weight_decay=decay)
     if settings.clip_norm is None:
@@ -54,6 +59,6 @@ def _before_drops(schedule: Schedule, step: int, steps: int) -> float:
     start = warmup_steps + schedule.hold * steps
     if schedule.decay == "constant" or step < start:
         return schedule.rate
-    progress = (step - start) / (steps - start)
+    progress = (step - start) * schedule.cycles / (steps - start) % 1
     left = 1 - progress if schedule.decay == "linear" else (1 + math.cos(math.pi * progress)) / 2
     return schedule.rate * (schedule.floor + (1 - schedule.floor) * left)

@@ -3,11 +3,12 @@
 import math
 from dataclasses import replace
 
-from dn50_jax.recipe import Noise, Phase, Recipe, Run, Schedule
+from dn50_jax.recipe import Data, Noise, Phase, Recipe, Run, Schedule, Supervised
 
 DEMO_PATCH, DEMO_BATCH, DEMO_STEPS = 48, 8, 600
-# So few steps need a far higher rate than a published schedule has.
-DEMO_RATE = 4e-3
+# So few steps need a far higher rate than a published schedule has. Lion's updates are larger.
+DEMO_RATE, DEMO_LION_RATE = 4e-3, 1e-3
+DEMO_DISCRIMINATOR_WIDTH = 4
 # The images in an epoch, which sets only the proportions of the phases.
 DEMO_EPOCH = 1000
 
@@ -33,17 +34,19 @@ def at_demo_scale(recipe: Recipe) -> Recipe:
     # A run that starts afresh needs the full rate. One that carries on keeps its share of it.
     speedups: dict[str | None, float] = {}
     for run in runs:
-        speedups[run.name] = speedups.get(run.start, DEMO_RATE / run.schedule.rate)
+        full_rate = DEMO_LION_RATE if run.optimizer.name == "lion" else DEMO_RATE
+        speedups[run.name] = speedups.get(run.start, full_rate / run.schedule.rate)
 
     def shrink(run: Run) -> Run:
         steps = (max(1, round(phase.steps * shrinkage)) for phase in run.phases)
+        objective = run.objective
         return replace(
             run,
             model=replace(run.model, preset="tiny"),
             phases=tuple(Phase(DEMO_PATCH, DEMO_BATCH, count) for count in steps),
             schedule=replace(run.schedule, rate=run.schedule.rate * speedups[run.name]),
-            # Five photographs do not hold every colour.
-            data=replace(run.data, augment=replace(run.data.augment, recolor=0.5)),
+            data=_demo_data(run.data),
+            objective=_demo_losses(objective) if isinstance(objective, Supervised) else objective,
             precision="float32",
             remat=False,
         )
@@ -52,15 +55,39 @@ def at_demo_scale(recipe: Recipe) -> Recipe:
     return Recipe(tuple(map(shrink, runs)), recipe.inference, (), recipe.seed, **often)
 
 
+def left_out_of_demo(recipe: Recipe) -> list[str]:
+    """What would need a download."""
+    losses = {f"the {x.kind} loss" for run in recipe.runs for x in run.losses if x.is_perceptual}
+    selects = any(source.selection for run in recipe.runs for source in run.data.sources)
+    return sorted(losses) + ["the selection of images"] * selects
+
+
+def _demo_data(data: Data) -> Data:
+    """The photographs are clean, too few to be patches whole, and do not hold every colour."""
+    return replace(
+        data,
+        sources=tuple(replace(source, selection=None) for source in data.sources),
+        augment=replace(data.augment, recolor=0.5, whole=False),
+        holds="clean",
+    )
+
+
+def _demo_losses(objective: Supervised) -> Supervised:
+    sums = (tuple(loss for loss in sum_ if not loss.is_perceptual) for sum_ in objective.losses)
+    adversary = objective.adversary and replace(objective.adversary, width=DEMO_DISCRIMINATOR_WIDTH)
+    return replace(
+        objective, losses=tuple(filter(None, sums)) or Supervised.losses, adversary=adversary
+    )
+
+
 def in_steps(run: Run, images: int) -> Run:
     """Turns epochs into steps."""
-    phases = (
-        Phase(
-            phase.patch, phase.batch, phase.steps or math.ceil(phase.epochs * images / phase.batch)
-        )
-        for phase in run.phases
-    )
-    return replace(run, phases=tuple(phases))
+
+    def counted(phase: Phase) -> Phase:
+        steps = phase.steps or math.ceil(phase.epochs * images / phase.batch)
+        return replace(phase, steps=steps, epochs=0.0)
+
+    return replace(run, phases=tuple(map(counted, run.phases)))
 
 
 def for_devices(run: Run, devices: int) -> Run:
@@ -71,7 +98,7 @@ def for_devices(run: Run, devices: int) -> Run:
 
     def fit(phase: Phase) -> Phase:
         batch = phase.batch + -phase.batch % devices
-        return Phase(phase.patch, batch, math.ceil(phase.steps * phase.batch / batch))
+        return replace(phase, batch=batch, steps=math.ceil(phase.steps * phase.batch / batch))
 
     fitted = replace(run, phases=tuple(map(fit, run.phases)))
     rate = run.schedule.rate * math.sqrt(run.steps / fitted.steps)

@@ -13,15 +13,20 @@ import optax
 from jax.sharding import Mesh
 from jaxtyping import Array
 
+from dn50_jax.data.pipeline import Batch
 from dn50_jax.errors import UserError
 from dn50_jax.layers.blueprint import Parameters, take_apart
-from dn50_jax.layers.parameters import named_parameters, spec_of
+from dn50_jax.layers.parameters import initialize
 from dn50_jax.models import Network
 from dn50_jax.recipe import Run
-from dn50_jax.sharding import BATCH_AXIS, COPIED, SPLIT, copy_to_all, on_each_device
-from dn50_jax.training.corruption import Pairs, corrupt
-from dn50_jax.training.objectives import Metrics, current_turn, supervised_loss
+from dn50_jax.sharding import BATCH_AXIS, COPIED, SPLIT, copy_to_all, layout, on_each_device
+from dn50_jax.training.corruption import make_pairs
+from dn50_jax.training.losses.perceptual import Classifiers
+from dn50_jax.training.objectives import Context, Metrics, objective_of
 from dn50_jax.training.optimizers import learning_rate, make_optimizer
+
+# Those of the network that train, and the discriminator's.
+Learners = tuple[Parameters, Parameters]
 
 
 class State(NamedTuple):
@@ -34,6 +39,14 @@ class State(NamedTuple):
     # Steps whose gradient was not finite, and which changed nothing.
     skipped: Array
     skipped_in_a_row: Array
+    # Empty when the objective has none.
+    discriminator: Parameters
+    discriminator_moments: Any
+
+    @property
+    def result(self) -> Parameters:
+        """The parameters to validate and export."""
+        return self.frozen | (self.average or self.trainable)
 
 
 class Controls(NamedTuple):
@@ -49,87 +62,117 @@ class Stepper:
     """A run's network, optimiser and objective, bound into pure functions of its state."""
 
     def __init__(self, run: Run, network: Network, mesh: Mesh) -> None:
-        self.run, self.mesh = run, mesh
+        self.run, self.mesh, self.objective = run, mesh, objective_of(run, network.config)
         network.set_mode(precision=run.precision, remat=run.remat, training=True)
-        self._training, _ = take_apart(network)
+        self._training, declared = take_apart(network)
         self.inference, _ = take_apart(network.set_mode(remat=False, training=False))
-        specs = {name: spec_of(param) for name, param in named_parameters(network)}
-        self.trainable_names = _select(list(specs), run)
-        self._optimizer = make_optimizer(run.optimizer, specs)
-        self.step: Callable[..., tuple[State, Metrics]] = jax.jit(self._step, donate_argnums=0)
+        self.trainable_names = _select(list(declared), run)
+        self._optimizer = make_optimizer(run.optimizer, network)
+        rival = self.objective.discriminator
+        self._discriminator, declared_rival = take_apart(rival)
+        self._rival_optimizer = make_optimizer(run.optimizer, rival) if rival else optax.identity()
 
-    def start(self, parameters: Parameters) -> State:
-        return jax.jit(self.new_state, donate_argnums=0)(copy_to_all(parameters, self.mesh))
-
-    def new_state(self, parameters: Parameters) -> State:
-        trainable = {name: parameters[name] for name in self.trainable_names}
-        frozen = {name: value for name, value in parameters.items() if name not in trainable}
-        average = jax.tree.map(jnp.copy, trainable) if self.run.ema else {}
-        return State(
-            trainable, frozen, self._optimizer.init(trainable), average, *jnp.zeros(2, int)
+        self.shapes: State = jax.eval_shape(self._new_state, declared, declared_rival)
+        self.layout: State = layout(self.shapes, mesh, divided=run.shard_state)
+        self.step: Callable[..., tuple[State, Metrics]] = jax.jit(
+            self._step, donate_argnums=0, out_shardings=(self.layout, None)
         )
+
+    def start(self, parameters: Parameters, seed: int) -> State:
+        if rival := self.objective.discriminator:
+            initialize(rival, seed)
+        starting = copy_to_all((parameters, take_apart(rival)[1]), self.mesh)
+        return jax.jit(self._new_state, out_shardings=self.layout)(*starting)
 
     def controls(self, seed: int, step: int) -> Controls:
         rate = learning_rate(self.run.schedule, step, self.run.steps)
-        turn = current_turn(self.run.objective, step, self.run.steps)
+        turn = self.objective.turn(step, self.run.steps)
         return Controls(np.uint32(seed), np.uint32(step), np.float32(rate), np.int32(turn))
 
-    @staticmethod
-    def result(state: State) -> Parameters:
-        """The parameters to validate and export."""
-        return state.frozen | (state.average or state.trainable)
-
-    def _step(self, state: State, patches: Array, controls: Controls) -> tuple[State, Metrics]:
-        step_key = jax.random.fold_in(jax.random.key(controls.seed), controls.step)
-        noise_key, network_key = jax.random.split(step_key)
-        # Drawn for the whole batch, so that the noise does not depend on the number of devices.
-        pairs = corrupt(patches, self.run.noise, noise_key)
-        shares = COPIED, COPIED, SPLIT, COPIED, COPIED
-        mean_gradients = on_each_device(self._mean_gradients, self.mesh, shares, COPIED)
-        gradients, metrics = mean_gradients(
-            state.trainable, state.frozen, pairs, controls.turn, network_key
+    def _new_state(self, parameters: Parameters, discriminator: Parameters) -> State:
+        trainable = {name: parameters[name] for name in self.trainable_names}
+        return State(
+            trainable=trainable,
+            frozen={name: value for name, value in parameters.items() if name not in trainable},
+            moments=self._optimizer.init(trainable),
+            average=jax.tree.map(jnp.copy, trainable) if self.run.ema else {},
+            skipped=jnp.zeros((), int),
+            skipped_in_a_row=jnp.zeros((), int),
+            discriminator=discriminator,
+            discriminator_moments=self._rival_optimizer.init(discriminator),
         )
 
-        updates, moments = self._optimizer.update(gradients, state.moments, state.trainable)
-        trainable = optax.apply_updates(state.trainable, optax.tree.scale(controls.rate, updates))
+    def _step(
+        self, state: State, batch: Batch, controls: Controls, classifiers: Classifiers
+    ) -> tuple[State, Metrics]:
+        step_key = jax.random.fold_in(jax.random.key(controls.seed), controls.step)
+        noise_key, network_key = jax.random.split(step_key)
+        pairs = make_pairs(batch, self.run.data, self.run.noise, noise_key)
+        examples = self.objective.examples(pairs, jax.random.fold_in(step_key, 2))
+        context = Context(controls.turn, network_key, classifiers, None)
+        shares = COPIED, COPIED, SPLIT, COPIED
+        mean_gradients = on_each_device(self._mean_gradients, self.mesh, shares, COPIED)
+        gradients, metrics = mean_gradients(
+            (state.trainable, state.discriminator), state.frozen, examples, context
+        )
+
+        norm = optax.tree.norm(gradients[0])
+        is_finite = jnp.isfinite(norm + optax.tree.norm(gradients[1]) + metrics["loss"])
+        updated = self._updated(state, gradients, controls)
+        chosen = optax.tree.where(is_finite, updated, state)._replace(
+            frozen=state.frozen,
+            skipped=state.skipped + ~is_finite,
+            skipped_in_a_row=jnp.where(is_finite, 0, state.skipped_in_a_row + 1),
+        )
+        return chosen, metrics | {"gradient_norm": norm}
+
+    def _updated(self, state: State, gradients: Learners, controls: Controls) -> State:
+        updates, moments = self._optimizer.update(gradients[0], state.moments, state.trainable)
+        trainable = optax.tree.add_scale(state.trainable, controls.rate, updates)
         # A young average forgets faster, so that it does not cling to the starting weights.
         decay = jnp.minimum(self.run.ema, (controls.step + 1.0) / (controls.step + 10.0))
         average = state.average and optax.incremental_update(trainable, state.average, 1 - decay)
 
-        norm = optax.tree.norm(gradients)
-        is_finite = jnp.isfinite(norm) & jnp.isfinite(metrics["loss"])
-        trainable, moments, average = optax.tree.where(
-            is_finite,
-            (trainable, moments, average),
-            (state.trainable, state.moments, state.average),
+        updates, rival_moments = self._rival_optimizer.update(
+            gradients[1], state.discriminator_moments, state.discriminator
         )
-        skipped = state.skipped + ~is_finite
-        in_a_row = jnp.where(is_finite, 0, state.skipped_in_a_row + 1)
-        new_state = State(trainable, state.frozen, moments, average, skipped, in_a_row)
-        return new_state, metrics | {"gradient_norm": norm}
+        rate = controls.rate * self.objective.discriminator_rate_share
+        return state._replace(
+            trainable=trainable,
+            moments=moments,
+            average=average,
+            discriminator=optax.tree.add_scale(state.discriminator, rate, updates),
+            discriminator_moments=rival_moments,
+        )
 
     def _mean_gradients(
-        self, trainable: Parameters, frozen: Parameters, pairs: Pairs, turn: Array, key: Array
-    ) -> tuple[Parameters, Metrics]:
+        self, learners: Learners, frozen: Parameters, examples: Any, context: Context
+    ) -> tuple[Learners, Metrics]:
         """Runs on each device's share of the batch. The devices meet once, at the end."""
 
         @functools.partial(jax.grad, has_aux=True)
-        def gradients(trainable: Parameters, pairs: Pairs, key: Array) -> tuple[Array, Metrics]:
-            network = self._training.bind(trainable | frozen)
-            return supervised_loss(network, pairs, self.run.objective, turn, key)
+        def gradients(learners: Learners, examples: Any, key: Array) -> tuple[Array, Metrics]:
+            network, rival = (
+                self._training.bind(learners[0] | frozen),
+                self._discriminator.bind(learners[1]),
+            )
+            metrics = self.objective.loss(
+                network, examples, context._replace(key=key, discriminator=rival)
+            )
+            return metrics["loss"] + metrics.get("discriminator_loss", 0), metrics
 
-        key = jax.random.fold_in(key, jax.lax.axis_index(BATCH_AXIS))
-        parts = math.gcd(self.run.accumulation, len(pairs.clean))
+        key = jax.random.fold_in(context.key, jax.lax.axis_index(BATCH_AXIS))
+        parts = math.gcd(self.run.accumulation, len(jax.tree.leaves(examples)[0]))
         if parts == 1:
-            return jax.lax.pmean(gradients(trainable, pairs, key), BATCH_AXIS)
+            return jax.lax.pmean(gradients(learners, examples, key), BATCH_AXIS)
 
-        def accumulate(total: Any, part: tuple[Pairs, Array]) -> tuple[Any, Metrics]:
-            part_gradients, metrics = gradients(trainable, *part)
+        def accumulate(total: Any, part: tuple[Any, Array]) -> tuple[Any, Metrics]:
+            part_gradients, metrics = gradients(learners, *part)
             return optax.tree.add_scale(total, 1 / parts, part_gradients), metrics
 
-        split = jax.tree.map(lambda x: x.reshape(parts, -1, *x.shape[1:]), pairs)
+        split = jax.tree.map(lambda x: x.reshape(parts, -1, *x.shape[1:]), examples)
         mean, metrics = jax.lax.scan(
-            accumulate, optax.tree.zeros_like(trainable), (split, jax.random.split(key, parts))
+            accumulate, optax.tree.zeros_like(learners), (split, jax.random.split(key, parts))
         )
         return jax.lax.pmean((mean, jax.tree.map(jnp.mean, metrics)), BATCH_AXIS)
 

@@ -8,38 +8,63 @@ from typing import Any
 
 import filelock
 
+from dn50_jax import hosts
 from dn50_jax.errors import UserError
-from dn50_jax.files import write_atomically
+from dn50_jax.files import is_remote, remove_partial_files, write_atomically
 from dn50_jax.plain_data import as_plain, from_plain, locations
 from dn50_jax.recipe import Recipe
+from dn50_jax.training.lease import lease
 from dn50_jax.weights.loading import EXPORT_NAME
 
 # These do not change what is learnt, so they may differ when a run resumes.
-FREE_FIELDS = {"log_every", "validate_every", "checkpoint_every", "remat", "accumulation"}
+FREE_FIELDS = {
+    "log_every",
+    "validate_every",
+    "checkpoint_every",
+    "remat",
+    "accumulation",
+    "shard_state",
+}
 RESULTS = ("runs/*/checkpoints/*", "runs/*/*.safetensors", EXPORT_NAME)
 
 
 @contextlib.contextmanager
 def claim(workdir: Path, recipe: Recipe, data_fingerprint: str) -> Iterator[None]:
-    workdir.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(workdir / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(
-            f"another process is training in {workdir}; use another --workdir"
-        ) from None
-    try:
-        path = workdir / "config.json"
+    path = workdir / "config.json"
+    resolved = json.dumps({"recipe": as_plain(recipe), "data": data_fingerprint}, indent=1).encode()
+
+    def take() -> None:
+        _lock(workdir, held)
         if path.exists():
             _check_unchanged(path, recipe, data_fingerprint)
         elif (workdir / EXPORT_NAME).exists():
             raise UserError(f"{workdir} already holds a {EXPORT_NAME}; use another --workdir")
-        resolved = {"recipe": as_plain(recipe), "data": data_fingerprint}
-        write_atomically(path, json.dumps(resolved, indent=1).encode())
+        write_atomically(path, resolved)
+
+    def confirm() -> None:
+        if not path.exists():
+            raise UserError(f"the hosts do not share {workdir}; use a bucket or a shared disk")
+        if path.read_bytes() != resolved:
+            raise UserError("the hosts have different recipes or images; give them all the same")
+
+    with contextlib.ExitStack() as held:
+        hosts.on_leader(take)
+        hosts.together(confirm)
         yield
-    finally:
-        lock.release()
+
+
+def _lock(workdir: Path, held: contextlib.ExitStack) -> None:
+    try:
+        if is_remote(workdir):
+            held.enter_context(lease(workdir / ".lock"))
+        else:
+            workdir.mkdir(parents=True, exist_ok=True)
+            held.enter_context(filelock.FileLock(workdir / ".lock", blocking=False))
+            remove_partial_files(workdir)
+    except (filelock.Timeout, BlockingIOError):
+        raise UserError(
+            f"another process is training in {workdir}; use another --workdir"
+        ) from None
 
 
 def _check_unchanged(path: Path, recipe: Recipe, data_fingerprint: str) -> None:

@@ -1,11 +1,14 @@
 """Adjusts weights, and writes them in the format that a path's suffix names."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from dn50_jax.errors import UserError
 from dn50_jax.models import architecture_of, configure
+from dn50_jax.plain_data import as_plain, from_plain
+from dn50_jax.plan import InferencePlan
 from dn50_jax.weights.file_format import Trained, Weights, save_weights
 from dn50_jax.weights.state_dict import to_state_dict, torch_buffers, with_config
 from dn50_jax.weights.torch_writer import write_torch_file
@@ -17,6 +20,27 @@ def export(weights: Weights, path: Path) -> None:
     else:
         network = weights.only("the checkpoint").network
         write_torch_file(path, to_state_dict(network) | torch_buffers(network))
+
+
+def ensemble(
+    parts: Sequence[Weights], shares: Sequence[float], fusion: Literal["mean", "edges"]
+) -> Weights:
+    """One plan of them all. Each member keeps its tiles, its self-ensemble and its noise."""
+    if len(shares) != len(parts):
+        raise UserError(f"there are {len(parts)} weights but {len(shares)} shares; give one each")
+    networks, members = {}, []
+    for number, (part, share) in enumerate(zip(parts, shares, strict=True), 1):
+        if part.plan.fusion != "mean":
+            raise UserError("weights that are fused by edges cannot join another ensemble")
+        total = sum(member.weight for member in part.plan.members)
+        for member in part.plan.members:
+            name = f"{member.name}-{number}"
+            networks[name] = part.networks[member.name]
+            members.append(
+                as_plain(member) | {"name": name, "weight": share * member.weight / total}
+            )
+    plan = from_plain(InferencePlan, {"members": members, "fusion": fusion}, "the ensemble")
+    return Weights(networks, plan)
 
 
 def adjusted(

@@ -10,6 +10,7 @@ import safetensors
 
 from dn50_jax.console import NOTE, log
 from dn50_jax.errors import UserError
+from dn50_jax.files import as_path, on_disk
 from dn50_jax.models import Config, architecture_of
 from dn50_jax.models.base import CHALLENGE_SIGMA
 from dn50_jax.plan import TrainedFor
@@ -38,7 +39,28 @@ def load_weights(
     if trained_on not in (None, "clipped", "unclipped"):
         raise UserError(f"trained_on must be clipped or unclipped, got {trained_on!r}")
     name = "default" if source is None else os.fspath(source)
-    path, known = _locate(name)
+    found, known = _locate(name)
+    with on_disk(found) as path:
+        return _load(path, name, known, arch, sigma, trained_on)
+
+
+def is_at_hand(name: str) -> bool:
+    """Whether the weights can be loaded without a download."""
+    return name in BUNDLED or (_cached(name) if name in PUBLISHED else as_path(name)).exists()
+
+
+def _cached(published_name: str) -> Path:
+    return Path(cache_directory(), "weights", f"{published_name}.pth")
+
+
+def _load(
+    path: Path,
+    name: str,
+    known: Published | None,
+    arch: str | None,
+    sigma: float | None,
+    trained_on: str | None,
+) -> Weights:
     try:
         tensors, metadata = _read(path)
     except UserError:
@@ -67,11 +89,11 @@ def _locate(name: str) -> tuple[Path, Published | None]:
     if name in PUBLISHED:
         from dn50_jax.weights.download import download
 
-        entry, path = PUBLISHED[name], Path(cache_directory(), "weights", f"{name}.pth")
+        entry, path = PUBLISHED[name], _cached(name)
         log.log(NOTE, "%s is under its authors' licence: %s", name, entry.licence)
         download(entry.url, path, entry.sha256)
         return path, entry
-    path = Path(os.path.expanduser(name))
+    path = as_path(name)
     if path.is_dir():
         if not (path / EXPORT_NAME).exists():
             raise UserError(

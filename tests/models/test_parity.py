@@ -91,7 +91,7 @@ def test_time_unet_attention():
 
 def test_optdenoiser_stages():
     network, tensors = converted("optdenoiser")
-    first, final = jax.jit(network.both_stages)(tensors["input"])
+    first, final = jax.jit(network.stages)(tensors["input"])
     assert_matches(first, tensors["output.stage1"])
     assert_matches(final, tensors["output"])
 

@@ -1,0 +1,37 @@
+"""Adapts the bundled denoiser to your own subjects, from noisy pictures alone.
+
+    python -m dn50_jax.main --config configs/noisy_only.py --data NOISY
+
+Score matching takes the noise to be white and Gaussian, and estimates each picture's σ. For other
+noise, use `paired.py`.
+"""
+
+from dn50_jax.recipe import (
+    Data,
+    InferencePlan,
+    Member,
+    Model,
+    Optimizer,
+    Phase,
+    Pretrained,
+    Recipe,
+    Run,
+    Schedule,
+    ScoreMatching,
+    Source,
+)
+
+start = Pretrained("start", Model("swift"), "default")
+
+adapt = Run(
+    name="adapt",
+    model=Model("swift"),
+    start="start",
+    data=Data((Source("noisy"),), holds="noisy"),
+    objective=ScoreMatching(max_ratio=1.5),
+    phases=(Phase(patch=64, batch=16, steps=2000),),
+    optimizer=Optimizer("muon", betas=(0.95, 0.999)),
+    schedule=Schedule(1e-4, "linear", warmup=0.02),
+)
+
+recipe = Recipe((adapt,), InferencePlan((Member("adapt"),)), (start,), validate_every=200)

@@ -1,0 +1,42 @@
+"""Whitehairbin, nineteenth: Refusion, sampled by its ODE in 414 passes. Reported: 26.83 dB.
+
+    python -m dn50_jax.main --config configs/refusion.py --data DATA
+
+From the report and Refusion's code: the network, the SDE, the data, patch, batch, steps, optimiser
+and rate. Ours: the cosine, of the report's two schedules; bfloat16 for its mixed precision; and
+Refusion's own objective. `--config.match=noise` is our reading of the report's, and
+`--config.sizes="{'sampler': 'sde'}"` and `"{'unet': {}}"` are the sampler and the backbone that the
+team also tried. The SDE's noise is unclipped, so files get the clipping correction, which the team
+did not use.
+"""
+
+from dn50_jax.recipe import (
+    SDE,
+    Augment,
+    Data,
+    InferencePlan,
+    Member,
+    Model,
+    Noise,
+    Optimizer,
+    Phase,
+    Recipe,
+    Run,
+    Schedule,
+    Tiling,
+)
+
+refusion = Run(
+    name="refusion",
+    model=Model("refusion"),
+    data=Data(augment=Augment(rotations=False)),
+    noise=Noise(clipped=False),
+    objective=SDE(),
+    phases=(Phase(patch=128, batch=16, steps=800_000),),
+    optimizer=Optimizer("lion", betas=(0.95, 0.98)),
+    schedule=Schedule(2e-4, "cosine", floor=1e-6 / 2e-4),
+    precision="bfloat16",
+)
+member = Member("refusion", tilings=(Tiling(0),))
+
+recipe = Recipe(runs=(refusion,), inference=InferencePlan((member,)))

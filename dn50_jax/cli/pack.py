@@ -1,0 +1,22 @@
+"""`dn50 data pack`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dn50_jax.console import log, printable
+
+
+def pack(
+    inputs: Annotated[list[str], Argument(help="Folders, lists or tfds:NAME, as for --data.")],
+    output: Annotated[str, Option("--output", "-o", help="A new folder, which may be gs://.")],
+    workers: Annotated[int | None, Option(min=1, help="Default: one for each core.")] = None,
+) -> None:
+    """Pack images losslessly, so that a crop reads only its own pixels. Run it again to go on."""
+    from dn50_jax.data import packing
+    from dn50_jax.data.sources import full_size_images
+    from dn50_jax.files import as_path
+
+    images = dict.fromkeys(image for location in inputs for image in full_size_images(location))
+    log.info("packed %d images", packing.pack(list(images), as_path(output), workers))
+    print(printable(output))

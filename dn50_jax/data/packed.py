@@ -1,0 +1,112 @@
+"""Packed data: ArrayRecord shards of small lossless tiles, so that a crop reads only its own."""
+
+import dataclasses
+import functools
+import itertools
+import json
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dn50_jax.data.stored import Pixels, StoredImage
+from dn50_jax.errors import UserError
+
+PACK_VERSION = 1
+INDEX_NAME, SHARD_SUFFIX = "pack.json", ".array_record"
+TILE = 128
+MAX_OPEN_SHARDS = 256
+
+
+def encode_tiles(pixels: np.ndarray) -> Iterator[bytes]:
+    """In raster order. Each row is stored less the one above it, which compresses far better."""
+    for top, left in itertools.product(*(range(0, side, TILE) for side in pixels.shape[:2])):
+        tile = pixels[top : top + TILE, left : left + TILE]
+        yield np.diff(tile, axis=0, prepend=np.uint8(0)).tobytes()
+
+
+@functools.lru_cache(MAX_OPEN_SHARDS)
+def open_shard(path: str) -> Any:
+    import grain
+
+    return grain.sources.ArrayRecordDataSource([path])
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class PackedImage(StoredImage):
+    shard: str
+    first_record: int
+
+    is_tiled = True
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.height, self.width, 3
+
+    def __getitem__(self, region: tuple[slice, slice]) -> np.ndarray:
+        rows, columns = range(self.height)[region[0]], range(self.width)[region[1]]
+        pixels = np.empty((len(rows), len(columns), 3), np.uint8)
+        for (row, down, own_rows), (column, across, own_columns) in itertools.product(
+            _overlaps(rows), _overlaps(columns)
+        ):
+            differences = self._tile(row, column)[: own_rows.stop, own_columns]
+            pixels[down, across] = differences.cumsum(0, np.uint8)[own_rows]
+        return pixels
+
+    def _tile(self, row: int, column: int) -> np.ndarray:
+        number = self.first_record + row * math.ceil(self.width / TILE) + column
+        try:
+            record = open_shard(self.shard)[number]
+        except (RuntimeError, ValueError, IndexError) as error:
+            raise OSError(f"{self.shard} is damaged ({error}); delete it and pack again") from None
+        return np.frombuffer(record, np.uint8).reshape(min(TILE, self.height - row * TILE), -1, 3)
+
+    def read(self) -> np.ndarray:
+        return self[:, :]
+
+    def sites(self) -> list[Pixels]:
+        return [self]
+
+    def reference(self) -> tuple[str, ...]:
+        return os.path.dirname(self.shard), self.name
+
+    def stamp(self) -> str:
+        # A shard is named by a hash of its sources' stamps.
+        return f"{os.path.basename(self.shard)} {self.first_record}"
+
+
+def _overlaps(wanted: range) -> Iterator[tuple[int, slice, slice]]:
+    """Each tile along an axis, and the part it shares with `wanted`: there, and in the tile."""
+    for start in range(wanted.start - wanted.start % TILE, wanted.stop, TILE):
+        low, high = max(start, wanted.start), min(start + TILE, wanted.stop)
+        in_wanted = slice(low - wanted.start, high - wanted.start)
+        yield start // TILE, in_wanted, slice(low - start, high - start)
+
+
+def is_pack(folder: Path) -> bool:
+    return (folder / INDEX_NAME).exists()
+
+
+def read_index(folder: Path) -> dict[str, list[Any] | None]:
+    """Each shard's images as (name, height, width, first record), or None until all are packed."""
+    try:
+        index = json.loads((folder / INDEX_NAME).read_bytes())
+        version, shards = index["format_version"], index["shards"]
+    except (ValueError, KeyError, TypeError):
+        raise UserError(f"{folder / INDEX_NAME} is not the index of packed data") from None
+    if version > PACK_VERSION:
+        raise UserError(f"{folder} has format {version}; upgrade dn50_jax")
+    return shards
+
+
+def read_pack(folder: Path) -> list[StoredImage]:
+    images: list[StoredImage] = []
+    for name, entries in read_index(folder).items():
+        if entries is None or not (folder / name).exists():
+            raise UserError(f"{folder} is not whole; the same `dn50 data pack` finishes it")
+        shard = os.fspath(folder / name)
+        images += (PackedImage(label, h, w, shard, first) for label, h, w, first in entries)
+    return images

@@ -1,0 +1,103 @@
+"""Writes packed data. Whole shards are kept, so that the same command carries on."""
+
+import hashlib
+import json
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from array_record.python.array_record_module import ArrayRecordWriter
+
+from dn50_jax.console import log, progress_bar
+from dn50_jax.data import packed
+from dn50_jax.data.stored import StoredImage
+from dn50_jax.errors import UserError
+from dn50_jax.files import is_remote, remove_partial_files, replacing, write_atomically
+
+# About a hundred 2K photographs, and under a gigabyte.
+SHARD_PIXELS = 300_000_000
+# Each tile is compressed on its own, so that it can be read on its own.
+WRITER_OPTIONS = "group_size:1,zstd:1"
+
+
+def pack(images: Sequence[StoredImage], folder: Path, workers: int | None = None) -> int:
+    """Returns the number of images packed. Broken ones are reported and left out."""
+    shards = _plan(images)
+    _begin(folder, shards)
+    interrupted = threading.Event()
+    with progress_bar() as bar, ThreadPoolExecutor(workers or os.cpu_count()) as threads:
+        task = bar.add_task("packing", total=len(images))
+
+        def advance(count: int) -> None:
+            if interrupted.is_set():
+                raise InterruptedError
+            bar.advance(task, count)
+
+        try:
+            entries = list(threads.map(lambda n: _shard(folder / n, shards[n], advance), shards))
+        finally:
+            interrupted.set()
+    _write_index(folder, dict(zip(shards, entries, strict=True)))
+    return sum(map(len, entries))
+
+
+def _plan(images: Sequence[StoredImage]) -> dict[str, list[StoredImage]]:
+    groups: dict[int, list[StoredImage]] = {}
+    pixels = 0
+    for image in images:
+        groups.setdefault(pixels // SHARD_PIXELS, []).append(image)
+        pixels += image.area
+
+    def name(number: int, group: list[StoredImage]) -> str:
+        digest = hashlib.sha256(ascii([(i.name, i.stamp()) for i in group]).encode()).hexdigest()
+        return f"{number:05}-{digest[:12]}{packed.SHARD_SUFFIX}"
+
+    return {name(number, group): group for number, group in groups.items()}
+
+
+def _begin(folder: Path, shards: Mapping[str, object]) -> None:
+    if packed.is_pack(folder):
+        if list(packed.read_index(folder)) != list(shards):
+            raise UserError(f"{folder} holds a pack of other images; choose another output")
+        if not is_remote(folder):
+            remove_partial_files(folder)
+    elif folder.exists() and any(not p.name.startswith(".") for p in folder.iterdir()):
+        raise UserError(f"{folder} is not empty; choose another output")
+    else:
+        _write_index(folder, dict.fromkeys(shards))
+
+
+def _write_index(folder: Path, shards: Mapping[str, object]) -> None:
+    index = {"format_version": packed.PACK_VERSION, "shards": shards}
+    write_atomically(folder / packed.INDEX_NAME, json.dumps(index).encode())
+
+
+def _shard(path: Path, images: list[StoredImage], advance: Callable[[int], None]) -> list[Any]:
+    """Writes a shard unless it exists, and returns its entries, which are also its last record."""
+    if path.exists():
+        advance(len(images))
+        records = packed.open_shard(os.fspath(path))
+        return json.loads(records[len(records) - 1])
+    entries, count = [], 0
+    with replacing(path) as partial:
+        writer = ArrayRecordWriter(os.fspath(partial), WRITER_OPTIONS)
+        try:
+            for image in images:
+                advance(1)
+                try:
+                    pixels = image.read()
+                except UserError as error:
+                    log.warning("skipped: %s", error)
+                    continue
+                entries.append((image.name, *pixels.shape[:2], count))
+                for tile in packed.encode_tiles(pixels):
+                    writer.write(tile)
+                    count += 1
+            writer.write(json.dumps(entries).encode())
+            writer.close()
+        except RuntimeError as error:
+            raise OSError(f"{path} could not be written ({error})") from None
+    return entries

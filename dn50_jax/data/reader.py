@@ -1,0 +1,77 @@
+"""Reads training images: a broken one is reported once, and its neighbour takes its place."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cachetools
+import numpy as np
+
+from dn50_jax.console import log
+from dn50_jax.data.derived import NoisyImage
+from dn50_jax.data.stored import Pixels, StoredImage
+from dn50_jax.errors import UserError
+from dn50_jax.noise_level import estimate_sigma
+from dn50_jax.pixels import is_grey
+
+CACHE_BYTES = 3 * 2**30
+
+
+def decoded_bytes(image: StoredImage) -> int:
+    return image.area * (6 if isinstance(image, NoisyImage) and image.clean else 3)
+
+
+def shared_cache(function: Callable[..., Any], size: int, size_of: Any = None) -> Any:
+    """Keeps the latest results. A thread waits for a result that another is computing."""
+    cache: cachetools.LRUCache = cachetools.LRUCache(size, size_of)
+    return cachetools.cached(cache, condition=threading.Condition())(function)
+
+
+class Reader:
+    def __init__(self) -> None:
+        self._broken: set[StoredImage] = set()
+        self._sigmas: dict[StoredImage, float] = {}
+        self._kept = shared_cache(
+            lambda image: (image.sites(), decoded_bytes(image)), CACHE_BYTES, lambda kept: kept[1]
+        )
+
+    def sites(self, image: StoredImage, *, keep: bool = False) -> list[Pixels]:
+        """Empty for a broken image. With `keep`, the next read finds it decoded."""
+        if image not in self._broken:
+            try:
+                return self._kept(image)[0] if keep else image.sites()
+            except UserError as error:
+                self._broken.add(image)
+                log.warning("skipped: %s", error)
+        return []
+
+    def first_readable(
+        self, images: Sequence[StoredImage], start: int, *, keep: bool
+    ) -> tuple[list[Pixels], float]:
+        """Its sites, and the σ of its own noise."""
+        for offset in range(len(images)):
+            image = images[(start + offset) % len(images)]
+            if sites := self.sites(image, keep=keep):
+                if isinstance(image, NoisyImage) and image not in self._sigmas:
+                    self._sigmas[image] = estimate_sigma(sites[0][:, :][..., :3])
+                return sites, self._sigmas.get(image, 0.0)
+        raise UserError("none of the images that are large enough can be decoded; check the data")
+
+    def own_noise(self, images: Sequence[StoredImage]) -> tuple[list[float], bool]:
+        """The σ of each noisy image, and whether any is grey."""
+        visits = (self.first_readable(images, index, keep=False) for index in range(len(images)))
+        found = [(sigma, is_grey(_middle(sites[0], 64)[..., :3])) for sites, sigma in visits]
+        return [sigma for sigma, _ in found], any(grey for _, grey in found)
+
+    def center_crops(self, images: Sequence[StoredImage], size: int) -> np.ndarray | None:
+        """One batch of the middles of the images, as large as at least half of them allow."""
+        crops = [_middle(site, size) for image in images for site in self.sites(image)]
+        if not crops:
+            return None
+        size = sorted(min(crop.shape[:2]) for crop in crops)[len(crops) // 2]
+        return np.stack([_middle(crop, size) for crop in crops if min(crop.shape[:2]) >= size])
+
+
+def _middle(pixels: Pixels, size: int) -> np.ndarray:
+    top, left = (max(0, side - size) // 2 for side in pixels.shape[:2])
+    return pixels[top : top + size, left : left + size].copy()

@@ -1,0 +1,103 @@
+"""Several processes that run one command together. With one, all of this is trivial."""
+
+import contextlib
+import json
+import logging
+import os
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from dn50_jax.console import log
+from dn50_jax.errors import UserError
+
+T = TypeVar("T")
+SETTINGS = ("DN50_COORDINATOR", "DN50_PROCESSES", "DN50_PROCESS")
+
+
+@contextlib.contextmanager
+def connected(*, stops_itself: bool) -> Iterator[None]:
+    """Joins the other processes. All but the leader fall silent, except for errors.
+
+    With `stops_itself`, SIGTERM is left for the caller to act on.
+    """
+    jax.config.update("jax_enable_preemption_service", stops_itself)
+    _connect()
+    if not is_leader():
+        log.setLevel(logging.WARNING)
+    try:
+        yield
+    except (UserError, OSError) as error:
+        log.error("%s", error)
+        # An orderly exit would wait for hosts that may be waiting for this one.
+        os._exit(1)
+    except Exception:
+        log.error("stopped by a fault, here or on another host; start all hosts again")
+        traceback.print_exc()
+        os._exit(1)
+
+
+def _connect() -> None:
+    """TPU hosts, GKE and Slurm describe themselves."""
+    address, count, index = values = [os.environ.get(name) for name in SETTINGS]
+    if any(values) and not (address and f"{count}".isdigit() and f"{index}".isdigit()):
+        raise UserError(f"set {', '.join(SETTINGS)} together: HOST:PORT, a count and an index")
+    try:
+        if address and count and index:
+            jax.distributed.initialize(
+                address, int(count), int(index), coordinator_bind_address=_bound(address)
+            )
+        else:
+            jax.distributed.initialize()
+    except ValueError as error:
+        raise UserError(f"found no cluster ({error}); set {', '.join(SETTINGS)}") from None
+
+
+def _bound(address: str) -> str | None:
+    """A coordinator that is named by loopback listens only there."""
+    return address if address.startswith(("127.", "localhost:")) else None
+
+
+def is_leader() -> bool:
+    return jax.process_index() == 0
+
+
+def own_share(items: Sequence[T]) -> Sequence[T]:
+    return items[jax.process_index() :: jax.process_count()]
+
+
+def gather(value: Any) -> list[Any]:
+    """Every process's plain data, in order. It waits for them all."""
+    if jax.process_count() == 1:
+        return [value]
+    encoded = np.frombuffer(json.dumps(value).encode(), np.uint8)
+    lengths = multihost_utils.process_allgather(np.int32(len(encoded)))
+    padded = multihost_utils.process_allgather(np.pad(encoded, (0, lengths.max() - len(encoded))))
+    return [json.loads(bytes(row[:length])) for row, length in zip(padded, lengths, strict=True)]
+
+
+def gather_shares(results: Sequence[Any]) -> list[Any]:
+    """Joins a result for each item of every `own_share`, in the order of the items."""
+    shares = gather(list(results))
+    return [shares[n % len(shares)][n // len(shares)] for n in range(sum(map(len, shares)))]
+
+
+def together(work: Callable[[], T]) -> T:
+    """Runs `work` on every process. If it fails on one, it fails on all, with that message."""
+    try:
+        result = work()
+    except (UserError, OSError) as error:
+        gather(str(error))
+        raise
+    if failures := [message for message in gather(None) if message is not None]:
+        raise UserError(failures[0])
+    return result
+
+
+def on_leader(work: Callable[[], object]) -> None:
+    """Runs `work` on one process, while the others wait for it."""
+    together(work if is_leader() else lambda: None)

@@ -1,0 +1,64 @@
+"""The steps between runs that narrow a run's data: selection, and the mining of hard patches."""
+
+import bisect
+import itertools
+import json
+
+from dn50_jax import hosts
+from dn50_jax.console import log
+from dn50_jax.data.derived import Cells
+from dn50_jax.data.sources import Pool, by_lot
+from dn50_jax.data.stored import StoredImage
+from dn50_jax.files import write_atomically
+from dn50_jax.recipe import Run, Source
+from dn50_jax.training.job import Job
+from dn50_jax.training.mining import hardest_cells
+
+
+def curated_pools(job: Job, run: Run) -> list[Pool]:
+    """The choice is made once and stored, so that a resumed run has the same data."""
+    data = run.data
+    if not (data.hardest or any(source.selection for source in data.sources)):
+        return job.catalog.pools(data)
+    path = job.folder(run.name) / "chosen.json"
+    if not hosts.together(path.exists):
+        choice = [_choose(job, run, source) for source in data.sources]
+        hosts.on_leader(lambda: write_atomically(path, json.dumps(choice).encode()))
+    side, unit, chosen = run.largest_patch, "patches" if data.hardest else "images", []
+    for source, kept in zip(data.sources, json.loads(path.read_bytes()), strict=True):
+        images = [image for image in job.catalog.images(source) if _key(image) in kept]
+        if data.hardest:
+            mined = (Cells(i.name, side, side, i, tuple(map(tuple, kept[_key(i)]))) for i in images)
+            # Once for each cell, so that all cells have the same chance.
+            images = [image for image in mined for _ in image.corners]
+        log.info("run %s: %s keeps %d %s", run.name, source.name, len(images), unit)
+        chosen.append(images)
+    return job.catalog.pools(data, chosen)
+
+
+def _choose(job: Job, run: Run, source: Source) -> dict[str, list[tuple[int, int]]]:
+    """The images to keep, and for mined ones the corners of their hard cells."""
+    images = job.catalog.images(source)
+    if source.selection:
+        from dn50_jax.data.selection import select
+
+        images = select(images, source.selection).kept
+    if not (share := run.data.hardest):
+        return {_key(image): [] for image in images}
+
+    side = run.largest_patch
+    images = by_lot([image for image in images if image.fits(side)])
+    # More hard cells than the run has patches would only take longer to find.
+    counts = itertools.accumulate((i.height // side) * (i.width // side) for i in images)
+    wanted = sum(phase.steps * phase.batch for phase in run.phases) / share
+    images = images[: bisect.bisect(list(counts), wanted) + 1]
+    network = job.starting_network(run).set_mode(precision=run.precision)
+    corners: dict[str, list[tuple[int, int]]] = {}
+    for cell in hardest_cells(network, images, side, run.noise, share, job.reader):
+        corners.setdefault(_key(images[cell.image]), []).append((cell.top, cell.left))
+    return corners
+
+
+def _key(image: StoredImage) -> str:
+    """Without the outermost folder, which may be renamed."""
+    return f"{image.name.partition('/')[2]} {image.width}x{image.height}"

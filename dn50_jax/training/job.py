@@ -1,0 +1,57 @@
+"""What all the runs of a recipe share."""
+
+import dataclasses
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+from jax.sharding import Mesh
+
+from dn50_jax.data.reader import Reader
+from dn50_jax.data.sources import Catalog
+from dn50_jax.models import Config, Network, configure
+from dn50_jax.recipe import Recipe, Run
+from dn50_jax.weights.file_format import Trained
+from dn50_jax.weights.loading import load_weights
+from dn50_jax.weights.state_dict import with_config
+
+
+def config_of(run: Run) -> Config:
+    return configure(run.model.architecture, run.model.preset, run.model.sizes)
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    recipe: Recipe
+    catalog: Catalog
+    workdir: Path
+    mesh: Mesh
+    # Asked once after every step. All hosts get the same answer.
+    must_stop: Callable[[], bool]
+    reader: Reader = dataclasses.field(default_factory=Reader)
+
+    def folder(self, run_name: str) -> Path:
+        return self.workdir / "runs" / run_name
+
+    def final_weights(self, run_name: str) -> Path:
+        return self.folder(run_name) / "final.safetensors"
+
+    def seed(self, run: Run) -> int:
+        return zlib.crc32(f"{self.recipe.seed} {run.name}".encode())
+
+    def load(self, name: str) -> Trained:
+        """The result of a run, or weights from elsewhere."""
+        is_run = any(run.name == name for run in self.recipe.runs)
+        source = self.final_weights(name) if is_run else self.recipe.weights_of(name)
+        return load_weights(source).only(name)
+
+    def starting_network(self, run: Run) -> Network:
+        config = config_of(run)
+        if run.start is None:
+            network = config.build(self.seed(run))
+        else:
+            network = with_config(self.load(run.start).network, config)
+        for attribute, name in run.parts.items():
+            part = getattr(network, attribute)
+            setattr(network, attribute, with_config(self.load(name).network, part.config))
+        return network

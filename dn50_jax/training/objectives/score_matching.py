@@ -1,0 +1,44 @@
+"""Generalised denoising score matching (Tu et al., 2025), which needs no clean image."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from dn50_jax import recipe
+from dn50_jax.models.base import Images, Network
+from dn50_jax.training.corruption import Pairs
+from dn50_jax.training.objectives.base import Context, Metrics, Objective
+
+
+class Examples(NamedTuple):
+    noisy: Images
+    noisier: Images
+    # The σ of `noisier`, and the share of its variance that was added.
+    sigma: Array
+    added_share: Array
+
+
+class ScoreMatching(Objective):
+    def __init__(self, settings: recipe.ScoreMatching) -> None:
+        self.settings = settings
+
+    def examples(self, pairs: Pairs, key: Array) -> Examples:
+        noisy, own_sigma = pairs.noisy, pairs.sigma
+        level_key, noise_key = jax.random.split(key)
+        reach = (self.settings.max_ratio**2 - 1) ** 0.5
+        ratio = reach * (1 - jax.random.uniform(level_key, own_sigma.shape))
+        draws = jax.random.normal(noise_key, noisy.shape)
+        # A grey patch's own noise is alike in all channels, and so must the added noise be.
+        is_grey = (noisy == noisy[..., :1]).all((1, 2, 3), keepdims=True)
+        draws = jnp.where(is_grey, draws[..., :1], draws)
+        noisier = noisy + (ratio * own_sigma / 255)[:, None, None, None] * draws
+        return Examples(noisy, noisier, own_sigma * jnp.hypot(1, ratio), ratio**2 / (1 + ratio**2))
+
+    def loss(self, network: Network, examples: Examples, context: Context) -> Metrics:
+        """On average, the noisy patch lies that share of the way from the noisier to the clean."""
+        noisy, noisier, sigma, added_share = examples
+        denoised = network(noisier, sigma, context.key)
+        expected = noisier + added_share[:, None, None, None] * (denoised - noisier)
+        return {"loss": jnp.square(expected - noisy).mean()}
