@@ -4,6 +4,7 @@
 
 Score matching takes the noise to be white and Gaussian, and estimates each picture's σ. For other
 noise, use `paired.py`.
+`--config.weights=FILE` starts from other weights.
 """
 
 from dn50_jax.recipe import (
@@ -25,7 +26,7 @@ start = Pretrained("start", Model("swift"), "default")
 
 adapt = Run(
     name="adapt",
-    model=Model("swift"),
+    model=None,
     start="start",
     data=Data((Source("noisy"),), holds="noisy"),
     objective=ScoreMatching(max_ratio=1.5),

@@ -3,6 +3,7 @@
     python -m dn50_jax.main --config configs/paired.py --data clean=CLEAN --data noisy=NOISY
 
 The two folders hold aligned pictures of the same names and sizes. The noise may be of any kind.
+`--config.weights=FILE` starts from other weights.
 """
 
 from dn50_jax.recipe import (
@@ -25,7 +26,7 @@ start = Pretrained("start", Model("swift"), "default")
 
 adapt = Run(
     name="adapt",
-    model=Model("swift"),
+    model=None,
     start="start",
     data=Data((Source("clean"),), holds="pairs"),
     objective=Supervised(((Loss("psnr", epsilon=1e-4),),)),

@@ -8,13 +8,22 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import cast
 
+from dn50_jax.errors import UserError
+
 
 def as_path(location: str | os.PathLike[str]) -> Path:
     """A local path, or for `gs://` one with the same methods."""
     if not is_remote(location):
         return Path(os.path.expanduser(location))
+    import fsspec.config
     from etils import epath
 
+    # A remembered listing would hide what other hosts write.
+    fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
+    try:
+        fsspec.get_filesystem_class("gcs")
+    except ImportError:
+        raise UserError(f"{location} needs the gcs extra: pip install 'dn50_jax[gcs]'") from None
     return cast(Path, epath.Path(location))
 
 

@@ -75,9 +75,8 @@ def _run(options: argparse.Namespace) -> int:
     from dn50_jax.training.trainer import dry_run, train
 
     if is_demo:
-        log.info(DEMO_NOTICE)
-        if left_out := left_out_of_demo(published):
-            log.info("The demo downloads nothing, so it leaves out %s.", " and ".join(left_out))
+        left_out = " and ".join(left_out_of_demo(published))
+        log.info("%s%s", DEMO_NOTICE, left_out and f" Left out, to need no download: {left_out}.")
     try:
         result = dry_run(recipe, catalog) if options.dry_run else [train(recipe, catalog, workdir)]
     except Stopped as stopped:

@@ -49,9 +49,7 @@ def is_grey(color: np.ndarray) -> bool:
 
 
 def to_8_bits(pixels: np.ndarray) -> np.ndarray:
-    return (
-        pixels if pixels.dtype == np.uint8 else np.rint(pixels / np.float32(257)).astype(np.uint8)
-    )
+    return pixels if pixels.dtype == np.uint8 else from_unit(to_unit(pixels), np.dtype(np.uint8))
 
 
 def split_alpha(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

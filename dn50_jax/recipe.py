@@ -229,7 +229,8 @@ class Run:
     """One network, trained with one optimiser."""
 
     name: Name
-    model: Model
+    # None is that of the weights that it starts from.
+    model: Model | None
     phases: Annotated[tuple[Phase, ...], Field(min_length=1)]
     schedule: Schedule
     # An earlier run, a `Pretrained`, or any weights that `dn50_jax.load` takes. None starts afresh.
@@ -261,6 +262,8 @@ class Run:
     def __post_init__(self) -> None:
         if self.data.holds == "noisy" and not isinstance(self.objective, ScoreMatching):
             raise ValueError("only score matching can learn from noisy images alone")
+        if self.model is None and self.start is None:
+            raise ValueError("a run needs a model, or weights to start from")
         if self.data.hardest and self.start is None:
             raise ValueError("mining hard patches needs weights to start from")
 

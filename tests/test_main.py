@@ -14,7 +14,9 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 def test_the_bare_command_trains_the_hybrid_and_says_that_it_is_a_demo(capsys):
     main(["--config", "configs/hybrid.py", "--config.steps=4", "--config.patch=16"])
     out, err = capsys.readouterr()
-    assert err.splitlines()[0] == err.splitlines()[-1] == DEMO_NOTICE
+    first, *_, last = err.splitlines()
+    assert first == f"{DEMO_NOTICE} Left out, to need no download: the selection of images."
+    assert last == DEMO_NOTICE
     assert out == "runs/hybrid-demo/model.safetensors\n"
     assert dn50_jax.load(out.strip(), self_ensemble=False)(photo(16, 16)).shape == (16, 16, 3)
 
@@ -40,7 +42,7 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(capsys, tmp_path, monkeypa
         ("--config hybrid --config.patch", "needs a value"),
         ("--config hybrid --config.batch=0", "batch"),
         ("--config hybrid --config.rate=fast", "rate"),
-        ("--config hybrid --config.optimizer.name=sgd", "'adamw' or 'muon'"),
+        ("--config hybrid --config.optimizer.name=sgd", "'lion' or 'muon'"),
         ("--config hybrid --config.finetune.phases.2.patch=100", "finetune: a patch of 100"),
         ("--config hybrid --config.finetune.phases.2.patch=768", "fits a patch of 768"),
         ("--config hybrid --config.detail.trainable=['nafnet.*']", "no parameter matches"),
@@ -51,6 +53,6 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(capsys, tmp_path, monkeypa
 def test_a_mistake_gets_one_line_before_any_work(capsys, tmp_path, arguments, message):
     with pytest.raises(SystemExit, match="1"):
         main(arguments.split())
-    (line,) = (line for line in capsys.readouterr().err.splitlines() if line != DEMO_NOTICE)
+    (line,) = (line for line in capsys.readouterr().err.splitlines() if DEMO_NOTICE not in line)
     assert message in line
     assert not list(tmp_path.iterdir())

@@ -2,12 +2,15 @@
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
 from dn50_jax.cli.demo import demo
 from dn50_jax.cli.denoise import denoise
 from dn50_jax.cli.download import download
+from dn50_jax.cli.export import export
 from dn50_jax.cli.pack import pack
 from dn50_jax.cli.scoring import evaluate, noise
 from dn50_jax.cli.select import select
@@ -15,6 +18,7 @@ from dn50_jax.cli.weights import convert, ensemble, models
 from dn50_jax.console import command_line
 from dn50_jax.errors import UserError
 from dn50_jax.runtime import reuse_freed_memory
+from dn50_jax.user_code import run_file
 
 app = typer.Typer(
     help="Removes Gaussian noise from pictures. To train, see `python -m dn50_jax.main --help`.",
@@ -22,12 +26,23 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (denoise, demo, evaluate, noise, convert, ensemble, models):
+for command in (denoise, demo, evaluate, noise, convert, ensemble, export, models):
     app.command()(command)
 data = typer.Typer(help="Fetch, select and pack training images.", rich_markup_mode=None)
 for data_command in (download, select, pack):
     data.command()(data_command)
 app.add_typer(data, name="data")
+
+
+@app.callback()
+def _before_any_command(
+    networks: Annotated[
+        list[Path] | None,
+        typer.Option(exists=True, dir_okay=False, help="A Python file that registers your own."),
+    ] = None,
+) -> None:
+    for path in networks or ():
+        run_file(path, "file of networks")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -27,6 +27,9 @@ def denoise(
         bool, Option("--skip-existing", help="Leave results that are already there.")
     ] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Let results replace inputs.")] = False,
+    challenge_names: Annotated[
+        bool, Option("--challenge-names", help="Save NAMEnoise50.png as NAME.png.")
+    ] = False,
     clip_correction: options.ClipCorrection = True,
     arch: options.Arch = None,
     trained_on: options.TrainedOn = None,
@@ -35,7 +38,13 @@ def denoise(
     from dn50_jax.images import check_writable
     from dn50_jax.inference.destinations import plan_transfers
 
-    transfers = plan_transfers(inputs, output, overwrite=overwrite, skip_existing=skip_existing)
+    transfers = plan_transfers(
+        inputs,
+        output,
+        drop_noise_tag=challenge_names,
+        overwrite=overwrite,
+        skip_existing=skip_existing,
+    )
     if transfers and transfers[0].target == output:
         check_writable(output)
 

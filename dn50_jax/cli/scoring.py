@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import dn50_jax
 from dn50_jax.cli import options
@@ -16,6 +16,7 @@ Clean = Annotated[Path, Argument(help="A clean picture, or a folder of them.")]
 
 
 def evaluate(
+    context: Context,
     clean: Clean,
     noisy: Annotated[
         Path | None, Option(help="Noisy pictures of the same names. Default: noise is added.")
@@ -38,8 +39,12 @@ def evaluate(
     clip_correction: options.ClipCorrection = True,
     arch: options.Arch = None,
     trained_on: options.TrainedOn = None,
+    distributed: Annotated[
+        bool, Option("--distributed", help="Share the pictures with other hosts' commands.")
+    ] = False,
 ) -> None:
     """Score denoisers by PSNR and SSIM."""
+    from dn50_jax import hosts
     from dn50_jax.inference import evaluation
     from dn50_jax.inference.pairing import pair_files
     from dn50_jax.inference.protocols import PROTOCOLS
@@ -48,6 +53,8 @@ def evaluate(
 
     options.check_result_path(json_path, ".json")
     options.check_result_path(report, ".html", ".htm")
+    if distributed:
+        context.with_resource(hosts.connected(stops_itself=False))
     pairs, unpaired = pair_files(clean, noisy, PROTOCOLS[protocol])
     sigma = 50.0 if sigma is None and noisy is None else check_sigma(sigma)
     benchmark = evaluation.Benchmark(pairs, PROTOCOLS[protocol], sigma, seed, blind)
@@ -69,7 +76,10 @@ def evaluate(
     for name, denoiser in denoisers.items():
         outcomes.append(outcome := evaluation.evaluate(benchmark, denoiser, name))
         scores = f"PSNR {outcome.mean('psnr'):.3f} dB, SSIM {outcome.mean('ssim'):.4f}"
-        print(printable(f"{name}: {scores} ({outcome.settings})"), flush=True)
+        if hosts.is_leader():
+            print(printable(f"{name}: {scores} ({outcome.settings})"), flush=True)
+    if not hosts.is_leader():
+        return
     print(f"{benchmark}; noisy PSNR {outcomes[0].mean('noisy_psnr'):.2f} dB")
     if json_path:
         summary = evaluation.summary(benchmark, outcomes) | {"unpaired": list(map(str, unpaired))}

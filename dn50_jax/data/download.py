@@ -28,15 +28,14 @@ class DataSet:
 _DIV2K = "https://data.vision.ee.ethz.ch/cvl/DIV2K"
 _LSDIR = "https://huggingface.co/ofsoundof/LSDIR"
 
+_DIV2K_TRAINING_SUM = "9d0b9c463f6e35b6c62cc6a930ee2224f670b34c1df841a57670f9acf0f6c335"
+_DIV2K_VALIDATION_SUM = "20dd31fd84d777bc1cf5d6b7654a3f569c0aec74458ae094122ad1d0489900fc"
 DATA_SETS = {
     "div2k": DataSet(
         "DIV2K",
         _DIV2K,
         _DIV2K,
-        {
-            "DIV2K_valid_HR.zip": "20dd31fd84d777bc1cf5d6b7654a3f569c0aec74458ae094122ad1d0489900fc",
-            "DIV2K_train_HR.zip": "9d0b9c463f6e35b6c62cc6a930ee2224f670b34c1df841a57670f9acf0f6c335",
-        },
+        {"DIV2K_valid_HR.zip": _DIV2K_VALIDATION_SUM, "DIV2K_train_HR.zip": _DIV2K_TRAINING_SUM},
     ),
     "lsdir": DataSet(
         "LSDIR",

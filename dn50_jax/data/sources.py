@@ -1,8 +1,11 @@
 """Finds the images that `--data` names, and deals them out to a recipe's sources."""
 
 import dataclasses
+import functools
 import hashlib
+import operator
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -66,8 +69,9 @@ class Catalog:
         ]
         if all(pool.weight for pool in pools):
             return pools
-        union = list(dict.fromkeys(image for pool in pools for image in pool.images))
-        return [Pool(" + ".join(pool.label for pool in pools), union, 1.0)]
+        # Sources may overlap, and a source may list an image several times on purpose.
+        union = functools.reduce(operator.or_, (Counter(pool.images) for pool in pools))
+        return [Pool(" + ".join(pool.label for pool in pools), list(union.elements()), 1.0)]
 
     def held_out(self, data: Data) -> Sequence[StoredImage]:
         """The images to validate on: pairs, where the data has them."""

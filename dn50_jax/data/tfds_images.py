@@ -41,6 +41,7 @@ class TfdsImage(StoredImage):
 def read_tfds(name: str) -> list[StoredImage]:
     """`name` is `DATASET[/CONFIG[/VERSION]]` within $TFDS_DATA_DIR, or a folder."""
     import tensorflow_datasets as tfds
+    from tensorflow_datasets.proto import tf_example_pb2
 
     folder = _find(name)
     builder = tfds.builder_from_directory(folder)
@@ -51,7 +52,7 @@ def read_tfds(name: str) -> list[StoredImage]:
         raise UserError(f"{folder} has no feature called {' or '.join(FEATURES)}")
 
     def encoded_image(record: bytes) -> Any:
-        example = tfds.core.proto.tf_example_pb2.Example.FromString(record)
+        example = tf_example_pb2.Example.FromString(record)
         return example.features.feature[feature].bytes_list.value[0]
 
     images: list[StoredImage] = []

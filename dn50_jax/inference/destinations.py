@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from dn50_jax.errors import UserError
 from dn50_jax.images import SUPPORTED, images_at
+from dn50_jax.inference.pairing import without_noise_tag
 
 
 class Transfer(NamedTuple):
@@ -19,6 +20,7 @@ def plan_transfers(
     output: Path,
     *,
     suffix: str | None = None,
+    drop_noise_tag: bool = False,
     overwrite: bool = False,
     skip_existing: bool = False,
 ) -> list[Transfer]:
@@ -36,6 +38,8 @@ def plan_transfers(
             for path, files in found.items()
             for source, target in _mirror(path, files, output, by_name=len(found) > 1)
         ]
+        if drop_noise_tag:
+            transfers = [Transfer(s, t.with_stem(without_noise_tag(t.stem))) for s, t in transfers]
     for folder in {transfer.target.parent for transfer in transfers}:
         if not (nearest := next(p for p in (folder, *folder.parents) if p.exists())).is_dir():
             raise UserError(f"{nearest} is a file, where the results need a folder")

@@ -10,16 +10,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from dn50_jax import hosts
 from dn50_jax.console import log, printable, progress_bar
 from dn50_jax.errors import UserError
 from dn50_jax.inference.overlapped import one_ahead
 from dn50_jax.inference.pairing import Pair
 from dn50_jax.inference.protocols import Protocol
 from dn50_jax.metrics import SSIM_WINDOW, psnr, ssim
-from dn50_jax.pixels import from_unit
+from dn50_jax.pixels import to_8_bits
 
 if TYPE_CHECKING:
-    from dn50_jax.inference.denoiser import Denoiser
+    from dn50_jax.inference.denoiser import Denoiser, Result
 
 SAMPLE_SIDE = 512
 
@@ -39,7 +40,7 @@ class Benchmark:
     def __post_init__(self) -> None:
         # A score over part of a set would mislead, so every file is read before the long work.
         with ThreadPoolExecutor() as threads:
-            list(threads.map(self._check, self.pairs))
+            hosts.together(lambda: list(threads.map(self._check, hosts.own_share(self.pairs))))
 
     def _check(self, pair: Pair) -> None:
         clean, smallest = self.protocol.read(pair.clean), SSIM_WINDOW + 2 * self.protocol.border
@@ -98,49 +99,66 @@ class Outcome:
         return statistics.fmean(getattr(score, field) for score in self.scores)
 
 
+class _Denoised(NamedTuple):
+    name: str
+    clean: np.ndarray
+    noisy: np.ndarray
+    result: "Result"
+    seconds: float
+
+
 def evaluate(benchmark: Benchmark, denoiser: "Denoiser", label: str) -> Outcome:
+    """Each host scores its own share of the pictures, and all get the whole outcome."""
+    own, extremes = hosts.together(lambda: _score_share(benchmark, denoiser, label))
+    scores = [Score(*fields) for fields in hosts.gather_shares(own)]
+
+    def sample(index: int) -> Sample:
+        """One that another host scored is denoised again, to be shown."""
+        kept = (sample for sample in extremes if sample.score.name == scores[index].name)
+        found = next(kept, None) or next(_samples(benchmark, denoiser, [benchmark.pairs[index]]))
+        return found._replace(score=scores[index])
+
+    ranking = sorted(range(len(scores)), key=lambda index: scores[index].psnr)
+    return Outcome(label, denoiser.describe(), scores, sample(ranking[-1]), sample(ranking[0]))
+
+
+def _score_share(
+    benchmark: Benchmark, denoiser: "Denoiser", label: str
+) -> tuple[list[Score], list[Sample]]:
+    pairs = hosts.own_share(benchmark.pairs)
+    scores: list[Score] = []
+    extremes: list[Sample] = []
+    with progress_bar() as bar:
+        samples = _samples(benchmark, denoiser, pairs)
+        for sample in bar.track(samples, len(pairs), description=printable(label)):
+            ranked = sorted([*extremes, sample], key=lambda sample: sample.score.psnr)
+            extremes = [ranked[0], ranked[-1]]
+            scores.append(sample.score)
+    return scores, extremes
+
+
+def _samples(benchmark: Benchmark, denoiser: "Denoiser", pairs: Sequence[Pair]) -> Iterator[Sample]:
+    """Reads one picture, and scores another, while a third is denoised."""
     warned: set[str] = set()
 
-    def denoised() -> Iterator[tuple[Any, ...]]:
-        for pair, reading in one_ahead(benchmark.read, benchmark.pairs):
+    def denoised() -> Iterator[_Denoised]:
+        for pair, reading in one_ahead(benchmark.read, pairs):
             clean, noisy = reading.result()
             started = time.perf_counter()
             result = denoiser.run(noisy, benchmark.told_sigma)
             for warning in set(result.warnings) - warned:
                 log.warning("%s: %s", pair.name, warning)
                 warned.add(warning)
-            yield (
-                pair.name,
-                clean,
-                noisy,
-                result.pixels,
-                result.sigma,
-                time.perf_counter() - started,
-            )
+            yield _Denoised(pair.name, clean, noisy, result, time.perf_counter() - started)
 
-    def score(finished: tuple[Any, ...]) -> Sample:
-        name, clean, noisy, output, sigma, seconds = finished
-        output, border = _as_bytes(output), benchmark.protocol.border
+    def score(finished: _Denoised) -> Sample:
+        name, clean, noisy, result, seconds = finished
+        output, border = to_8_bits(result.pixels), benchmark.protocol.border
         values = psnr(output, clean, border=border), ssim(output, clean, border=border)
-        result = Score(name, *values, psnr(noisy, clean, border=border), sigma, seconds)
-        return Sample(result, _as_bytes(_middle(noisy)), _middle(output))
+        scored = Score(name, *values, psnr(noisy, clean, border=border), result.sigma, seconds)
+        return Sample(scored, to_8_bits(_middle(noisy)), _middle(output))
 
-    scores: list[Score] = []
-    extremes: list[Sample] = []
-    with progress_bar() as bar:
-        task = bar.add_task(printable(label), total=len(benchmark.pairs))
-        for _, scoring in one_ahead(score, denoised()):
-            ranked = sorted([*extremes, scoring.result()], key=lambda sample: sample.score.psnr)
-            extremes = [ranked[-1], ranked[0]]
-            scores.append(scoring.result().score)
-            bar.advance(task)
-    return Outcome(label, denoiser.describe(), scores, *extremes)
-
-
-def _as_bytes(pixels: np.ndarray) -> np.ndarray:
-    if pixels.dtype == np.uint8:
-        return pixels
-    return from_unit(pixels.astype(np.float32), np.dtype(np.uint8))
+    return (scoring.result() for _, scoring in one_ahead(score, denoised()))
 
 
 def _middle(pixels: np.ndarray) -> np.ndarray:

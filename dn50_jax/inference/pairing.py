@@ -42,9 +42,13 @@ def match_names(clean: Iterable[Path], noisy: Iterable[Path]) -> dict[Path, Path
     """The noisy name for each clean name that has one. Both are relative to their folders."""
     names = _by_key([(_key(name), name) for name in clean])
     partners = _by_key(
-        [(_key(n) if _key(n) in names else _NOISE_TAG.sub("", _key(n)), n) for n in noisy]
+        [(_key(n) if _key(n) in names else without_noise_tag(_key(n)), n) for n in noisy]
     )
     return {name: partners[key] for key, name in names.items() if key in partners}
+
+
+def without_noise_tag(stem: str) -> str:
+    return _NOISE_TAG.sub("", stem) or stem
 
 
 def _noisy_files(path: Path, protocol: Protocol) -> dict[Path, Path]:

@@ -4,13 +4,14 @@ import collections
 from collections.abc import Callable, Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from dn50_jax.inference.self_ensemble import self_ensemble
 from dn50_jax.inference.tiling import Grid, Span
 from dn50_jax.layers.blueprint import Parameters, take_apart
 from dn50_jax.models.base import Images
-from dn50_jax.plan import Member
+from dn50_jax.plan import Member, TrainedFor
 from dn50_jax.sharding import COPIED, SPLIT, copy_to_all, data_mesh, on_each_device, split_batch
 from dn50_jax.weights.file_format import Trained
 
@@ -20,6 +21,13 @@ PIXELS_AT_ONCE = {"cpu": 256**2, "accelerator": 1024**2}
 CLIPPED_TAIL = 0.65
 
 Tile = tuple[Span, Span]
+
+
+def as_trained(x: Images, sigma: jax.Array, trained_for: TrainedFor) -> Images:
+    """Clips the noise, or undoes its clipping, to make it like that of training."""
+    if trained_for.clipped:
+        return x.clip(0, 1)
+    return x + CLIPPED_TAIL * sigma / 255 * ((x == 1).astype(x.dtype) - (x == 0))
 
 
 class Runner:
@@ -102,12 +110,10 @@ class Runner:
     def _denoise_tiles(self, parameters: Parameters, pixels: jax.Array, sigma: jax.Array) -> Images:
         network = self._blueprint.bind(parameters)
         white = np.iinfo(pixels.dtype).max if pixels.dtype.kind == "u" else 1
-        tiles = pixels.astype(np.float32) / white
-        if self.corrects_clipping:
-            overshoot = (pixels == white).astype(np.float32) - (pixels == 0)
-            tiles += CLIPPED_TAIL * sigma / 255 * overshoot
-        elif self.trained_for.clipped:
-            tiles = tiles.clip(0, 1)
+        # Some devices divide inexactly, and white must come to just 1.
+        tiles = jnp.where(pixels == white, 1, pixels.astype(np.float32) / white)
+        if self.corrects_clipping or self.trained_for.clipped:
+            tiles = as_trained(tiles, sigma, self.trained_for)
         # A power of two, which divides the views evenly.
         at_once = 1 << max(0, (3 * self._pixels_at_once // tiles.size).bit_length() - 1)
         # Random networks sample as they did in training, but every tile and run gets one key.

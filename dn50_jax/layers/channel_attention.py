@@ -22,7 +22,7 @@ class Correlation(NamedTuple):
 
 
 def correlate(queries: Features, keys: Features, mode: Mode) -> Correlation:
-    queries, keys = (x.reshape(len(x), -1, x.shape[-1]) for x in (queries, keys))
+    queries, keys = (x.reshape(x.shape[0], -1, x.shape[-1]) for x in (queries, keys))
     gram = mode.einsum("bpq,bpk->bqk", queries, keys)
     return Correlation(gram, jnp.square(queries).sum(1), jnp.square(keys).sum(1))
 
@@ -34,7 +34,7 @@ def attend(
     projection: Affine,
 ) -> Features:
     """Softmax of each head's cosine similarities, applied to the values, then projected."""
-    batch, channels, heads = len(values), values.shape[-1], len(temperature)
+    batch, channels, heads = values.shape[0], values.shape[-1], len(temperature)
     size = channels // heads
     gram, query_energy, key_energy = correlation
     query_scale, key_scale = (

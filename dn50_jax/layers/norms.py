@@ -36,5 +36,5 @@ class GroupNorm(Layer):
         self.groups = groups
 
     def __call__(self, x: Array) -> Array:
-        grouped = x.reshape(len(x), -1, self.groups, x.shape[-1] // self.groups)
+        grouped = x.reshape(x.shape[0], -1, self.groups, x.shape[-1] // self.groups)
         return standardize(grouped, (1, 3)).reshape(x.shape) * self.weight[...] + self.bias[...]

@@ -28,7 +28,7 @@ def pad_to_multiple(x: Features, multiple: int, mode: str, minimum: int = 1) -> 
 
 def _cells(x: Features) -> Array:
     """An odd last row or column is dropped."""
-    batch, rows, columns = len(x), x.shape[1] // 2, x.shape[2] // 2
+    batch, rows, columns = x.shape[0], x.shape[1] // 2, x.shape[2] // 2
     return x[:, : 2 * rows, : 2 * columns].reshape(batch, rows, 2, columns, 2, -1)
 
 
@@ -58,7 +58,7 @@ def repeat_pixels(x: Features) -> Features:
 
 def resize(x: Features, height: int, width: int) -> Features:
     """Bilinear, with half-pixel centres and no antialiasing, as PyTorch's `interpolate`."""
-    return jax.image.resize(x, (len(x), height, width, x.shape[-1]), "linear", antialias=False)
+    return jax.image.resize(x, (x.shape[0], height, width, x.shape[-1]), "linear", antialias=False)
 
 
 def spatial_mean(x: Features) -> Features:

@@ -68,9 +68,11 @@ def in_chunks(
     body: Callable[..., Array], rows: tuple[Array, ...], widest: int, mode: Mode
 ) -> Array:
     """For work that treats the entries of a first axis alike, each with `widest` values at most."""
+    if not mode.on_cpu:
+        return body(*rows)
     total = len(rows[0])
     size = _divisor_near(min(total, max(1, STRIP_VALUES // widest)), total)
-    if size == total or not mode.on_cpu:
+    if size == total:
         return body(*rows)
     chunks = [array.reshape(-1, size, *array.shape[1:]) for array in rows]
     results = jax.lax.map(jax.checkpoint(lambda chunk: body(*chunk), prevent_cse=False), chunks)

@@ -23,7 +23,7 @@ def reassemble(windows: Windows, window: int, height: int, width: int) -> Featur
     cells = windows.reshape(
         -1, height // window, width // window, window, window, windows.shape[-1]
     )
-    return cells.swapaxes(2, 3).reshape(len(cells), height, width, -1)
+    return cells.swapaxes(2, 3).reshape(cells.shape[0], height, width, -1)
 
 
 def widened_windows(x: Features, window: int, size: int) -> Windows:

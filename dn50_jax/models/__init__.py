@@ -40,6 +40,7 @@ __all__ = [
     "checked",
     "config_class",
     "configure",
+    "register",
 ]
 
 # Of any width, depth or window: far above the published ones.
@@ -73,12 +74,25 @@ ARCHITECTURES: dict[str, type[Config]] = {
     "sgn": SGNConfig,
     "ffdnet": FFDNetConfig,
 }
+_BUILT_IN = frozenset(ARCHITECTURES)
+
+
+def register(architecture: str, kind: type[Config]) -> None:
+    """Makes a network of your own known to recipes and to weight files, in this process."""
+    if architecture in _BUILT_IN:
+        raise UserError(f"a network is already called {architecture!r}; choose another name")
+    ARCHITECTURES[architecture] = kind
 
 
 def config_class(architecture: str) -> type[Config]:
     if architecture not in ARCHITECTURES:
-        choices = difflib.get_close_matches(architecture, ARCHITECTURES) or ARCHITECTURES
-        raise UserError(f"no network is called {architecture!r}; try {', '.join(choices)}")
+        close = "".join(
+            f"try {m}; " for m in difflib.get_close_matches(architecture, ARCHITECTURES)
+        )
+        raise UserError(
+            f"no network is called {architecture!r}; {close}`dn50 models` lists them, "
+            "and `dn50 --networks FILE.py` or importing that file adds your own"
+        )
     return ARCHITECTURES[architecture]
 
 

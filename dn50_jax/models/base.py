@@ -30,7 +30,7 @@ class Config:
     __pydantic_config__ = {"extra": "forbid"}
 
     # Named changes to the fields. Every network has `tiny`, for demos and tests.
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]]
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"tiny": {}}
     # Whether most PyTorch checkpoints of this network were trained on clipped noise.
     usually_clipped: ClassVar[bool] = True
     # False for a variant that has just the same keys as another network.

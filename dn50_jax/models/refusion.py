@@ -134,7 +134,7 @@ class Refusion(Network):
         return self.body(padded, time)[:, : x.shape[1], : x.shape[2]]
 
     def one_pass(self, x: Images) -> Images:
-        return self.predict_noise(x, jnp.ones(len(x)))
+        return self.predict_noise(x, jnp.ones(x.shape[0]))
 
     def start_steps(self, levels: Levels) -> Array:
         """The step whose noise is nearest to each level."""
@@ -148,7 +148,7 @@ class Refusion(Network):
 
         @jax.checkpoint
         def reverse(x: Images, step: Array) -> Images:
-            score = -self.predict_noise(x, jnp.full(len(x), step, jnp.float32)) / level[step]
+            score = -self.predict_noise(x, jnp.full(x.shape[0], step, jnp.float32)) / level[step]
             change = variance[step] / 2 * (remaining[step] + is_random) * score
             if is_random:
                 draws = jax.random.normal(jax.random.fold_in(key, step), x.shape)

@@ -98,7 +98,7 @@ class SwinShape(Network):
         for group, drops, k in zip(
             self.layers, by_group, split_key(key, len(by_group)), strict=True
         ):
-            deep = group(deep, take_turns(config.shift, drops, len(x), k, self.mode), k)
+            deep = group(deep, take_turns(config.shift, drops, x.shape[0], k, self.mode), k)
         deep = self.norm(deep)
         features = shallow + self.conv_after_body(deep)
         return self.reconstruct(centered, features) / config.image_range + mean, deep

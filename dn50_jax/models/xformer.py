@@ -97,7 +97,7 @@ class SpatialStage(Layer):
         shifts = config.may_shift(self.level) and min(x.shape[1:3]) > self.window
         rates = np.linspace(0, config.drop_path, sum(depths))[sum(depths[: self.level]) :]
         turn = take_turns(
-            self.window // 2 * shifts, rates[: self.blocks.depth], len(x), key, self.mode
+            self.window // 2 * shifts, rates[: self.blocks.depth], x.shape[0], key, self.mode
         )
         return self.blocks(x, turn=turn)
 

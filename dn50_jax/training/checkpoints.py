@@ -1,7 +1,9 @@
 """A run's Orbax checkpoints. The step is also the position in the data."""
 
 import contextlib
+import errno
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,11 +11,13 @@ from typing import Any, NamedTuple
 import jax
 import orbax.checkpoint as ocp
 
+from dn50_jax import hosts
 from dn50_jax.errors import UserError
 from dn50_jax.files import is_remote
 from dn50_jax.training.step import State
 
 CHECKPOINT_VERSION = 1
+SPARE_BYTES = 2**20
 # As the system, and TensorStore, report a disk or a quota that is full.
 NO_ROOM = re.compile(r"No space left|quota exceeded|File too large|RESOURCE_EXHAUSTED.*writ", re.I)
 
@@ -45,6 +49,8 @@ class Checkpoints:
         }
         items = {"state": ocp.args.StandardSave(_by_name(state)), "notes": ocp.args.JsonSave(notes)}
         with self._explaining_a_full_disk():
+            self._manager.wait_until_finished()
+            hosts.on_leader(lambda: self._check_room(state))
             self._manager.save(step, args=ocp.args.Composite(**items), force=True)
 
     def restore(self, shapes: State, layout: State) -> tuple[State, Best]:
@@ -67,6 +73,12 @@ class Checkpoints:
         """Waits for a save that is under way."""
         with self._explaining_a_full_disk():
             self._manager.close()
+
+    def _check_room(self, state: State) -> None:
+        """Asked first, since a save that fails half-way leaves a page of Orbax's tracebacks."""
+        folder, needed = self._manager.directory, sum(x.nbytes for x in jax.tree.leaves(state))
+        if not is_remote(folder) and shutil.disk_usage(folder).free < needed + SPARE_BYTES:
+            raise OSError(errno.ENOSPC, "No space left on device")
 
     @contextlib.contextmanager
     def _explaining_a_full_disk(self) -> Iterator[None]:

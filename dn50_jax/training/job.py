@@ -10,14 +10,14 @@ from jax.sharding import Mesh
 from dn50_jax.data.reader import Reader
 from dn50_jax.data.sources import Catalog
 from dn50_jax.models import Config, Network, configure
-from dn50_jax.recipe import Recipe, Run
+from dn50_jax.recipe import Model, Recipe, Run
 from dn50_jax.weights.file_format import Trained
 from dn50_jax.weights.loading import load_weights
 from dn50_jax.weights.state_dict import with_config
 
 
-def config_of(run: Run) -> Config:
-    return configure(run.model.architecture, run.model.preset, run.model.sizes)
+def config_of(model: Model) -> Config:
+    return configure(model.architecture, model.preset, model.sizes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,8 +45,11 @@ class Job:
         source = self.final_weights(name) if is_run else self.recipe.weights_of(name)
         return load_weights(source).only(name)
 
+    def config(self, run: Run) -> Config:
+        return config_of(run.model) if run.model else self.load(f"{run.start}").network.config
+
     def starting_network(self, run: Run) -> Network:
-        config = config_of(run)
+        config = self.config(run)
         if run.start is None:
             network = config.build(self.seed(run))
         else:

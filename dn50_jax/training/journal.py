@@ -3,26 +3,35 @@
 import json
 import math
 import os
+import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from tensorboardX import SummaryWriter
+from tensorboardX import summary
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from dn50_jax import hosts
-from dn50_jax.files import append, write_atomically
+from dn50_jax.files import append, is_remote, write_atomically
 
 
 class Journal:
     """Only the leading host writes."""
 
     def __init__(self, workdir: Path, run: str, resumed_at: int) -> None:
-        self._path, self._run, self._writes = workdir / "metrics.jsonl", run, hosts.is_leader()
-        hosts.on_leader(lambda: self._forget_after(resumed_at))
-        directory = os.fspath(workdir / "tensorboard" / run)
-        self._board = SummaryWriter(
-            directory, purge_step=resumed_at + 1, write_to_disk=self._writes
-        )
+        self._path, self._run = workdir / "metrics.jsonl", run
+        self._events: EventsWriter | None = None
+        hosts.on_leader(lambda: self._open(workdir / "tensorboard" / run, resumed_at))
+
+    def _open(self, directory: Path, resumed_at: int) -> None:
+        self._forget_after(resumed_at)
+        directory.mkdir(parents=True, exist_ok=True)
+        # Not the SummaryWriter, whose thread dies on a full disk and leaves its caller waiting.
+        self._events = EventsWriter(os.fspath(directory / "events"), f".{resumed_at}")
+        # This tells TensorBoard to forget the later steps too.
+        self._record(resumed_at + 1, session_log=SessionLog(status=SessionLog.START))
 
     def _forget_after(self, step: int) -> None:
         """Drops the lines of steps that will be run again, and a line that a crash cut short."""
@@ -32,17 +41,28 @@ class Journal:
         write_atomically(self._path, b"".join(kept))
 
     def write(self, step: int, values: Mapping[str, float]) -> None:
+        if self._events is None:
+            return
         finite = {name: value if math.isfinite(value) else None for name, value in values.items()}
-        if self._writes:
-            line = json.dumps({"run": self._run, "step": step} | finite)
-            append(self._path, f"{line}\n".encode())
+        line = json.dumps({"run": self._run, "step": step} | finite)
+        append(self._path, f"{line}\n".encode())
         for name, value in finite.items():
             if value is not None:
-                self._board.add_scalar(name, value, step)
+                self._record(step, summary=summary.scalar(name, value))
+        # To a bucket, each flush sends the whole file again.
+        if not is_remote(self._path):
+            self._events.flush()
 
     def show(self, step: int, picture: np.ndarray) -> None:
-        self._board.add_image("noisy_denoised_clean", picture, step, dataformats="HWC")
-        self._board.flush()
+        if self._events is not None:
+            image = summary.image("noisy_denoised_clean", picture, dataformats="HWC")
+            self._record(step, summary=image)
+            self._events.flush()
 
     def close(self) -> None:
-        self._board.close()
+        if self._events is not None:
+            self._events.close()
+
+    def _record(self, step: int, **content: Any) -> None:
+        if self._events is not None:
+            self._events.write_event(Event(wall_time=time.time(), step=step, **content))

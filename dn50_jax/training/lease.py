@@ -8,8 +8,6 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-import fsspec
-
 from dn50_jax.console import log
 
 BEAT_SECONDS = 5.0
@@ -23,10 +21,8 @@ def lease(path: Path) -> Iterator[None]:
     own, released = uuid.uuid4().hex, threading.Event()
 
     def holder() -> str:
-        # Straight from the bucket: a cached listing would not show another host's beats.
-        bucket, name = fsspec.url_to_fs(os.fspath(path))
         try:
-            return bucket.cat_file(name).decode()
+            return path.read_text()
         except FileNotFoundError:
             return ""
 

@@ -22,7 +22,7 @@ from dn50_jax.recipe import Run
 from dn50_jax.sharding import copy_to_all, fetch, own_places, split_batch
 from dn50_jax.training.checkpoints import Best, Checkpoints
 from dn50_jax.training.curation import curated_pools
-from dn50_jax.training.job import Job, config_of
+from dn50_jax.training.job import Job
 from dn50_jax.training.journal import Journal
 from dn50_jax.training.losses.perceptual import load_classifier
 from dn50_jax.training.step import State, Stepper
@@ -42,7 +42,7 @@ class Stopped(Exception):
 
 class Loop:
     def __init__(self, job: Job, run: Run) -> None:
-        self.job, self.run, config = job, run, config_of(run)
+        self.job, self.run, config = job, run, job.config(run)
         self.stepper = Stepper(run, config.declare(), job.mesh)
         self.pools, self.seed, self.best = curated_pools(job, run), job.seed(run), Best()
         self.best_weights = job.folder(run.name) / "best.safetensors"

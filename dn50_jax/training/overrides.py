@@ -3,7 +3,6 @@
 import collections
 import difflib
 import re
-import runpy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from dn50_jax.errors import UserError
 from dn50_jax.plain_data import Location, as_plain, from_plain, locations, parse_value
 from dn50_jax.recipe import Recipe
+from dn50_jax.user_code import run_file
 
 _PACKAGE = Path(__file__).parent.parent
 # Inside the package in a wheel, and beside it in a checkout.
@@ -20,10 +20,7 @@ RECIPE_FOLDERS = (_PACKAGE / "configs", _PACKAGE.parent / "configs")
 def load_recipe(config: str, overrides: Sequence[str] = ()) -> Recipe:
     """`config` is a Python file that defines `recipe`, or the name of one that ships with us."""
     path = _find(config)
-    try:
-        recipe = runpy.run_path(str(path)).get("recipe")
-    except (TypeError, ValueError, SyntaxError, NameError, ImportError) as error:
-        raise UserError(f"{path} is not a valid recipe: {error}") from None
+    recipe = run_file(path, "recipe").get("recipe")
     if not isinstance(recipe, Recipe):
         raise UserError(f"{path} must define `recipe = Recipe(...)`")
     return override(recipe, overrides)

@@ -13,7 +13,7 @@ from dn50_jax.data.sources import Catalog
 from dn50_jax.errors import UserError
 from dn50_jax.layers.blueprint import Parameters
 from dn50_jax.metrics import SSIM_WINDOW
-from dn50_jax.models import Config, Network, architecture_of, configure
+from dn50_jax.models import Config, Network, architecture_of
 from dn50_jax.models.vgg import VGGFeatures
 from dn50_jax.recipe import Recipe, Run
 from dn50_jax.training.job import config_of
@@ -33,13 +33,15 @@ def check(recipe: Recipe, catalog: Catalog, mesh: Mesh, *, is_dry: bool) -> list
     for given in recipe.pretrained:
         if is_dry and not is_at_hand(given.weights):
             log.warning("%s is not here yet, so its usual sizes are assumed", given.weights)
-            config = configure(given.model.architecture, given.model.preset, given.model.sizes)
+            config = config_of(given.model)
         else:
             config = _config_in(given.weights)
         known[given.name] = config
         lines.append(f"pretrained {given.name}: {architecture_of(config)}, from {given.weights}")
     for run in recipe.runs:
-        config = config_of(run)
+        for name in filter(None, (run.start, *run.parts.values())):
+            known[name] = known.get(name) or _config_in(name)
+        config = config_of(run.model) if run.model else known[f"{run.start}"]
         _check_starts(run, config.declare(), known)
         lines += _check_run(run, config, catalog, mesh, trace=is_dry)
         if not is_dry:
@@ -60,6 +62,10 @@ def abstract_step(stepper: Stepper, batch: int, patch: int) -> tuple:
     return stepper.shapes, shapes, stepper.controls(0, 0), classifiers
 
 
+def _trace(stepper: Stepper, batch: int, patch: int) -> None:
+    jax.eval_shape(stepper.step, *abstract_step(stepper, batch, patch))
+
+
 def _config_in(weights: str) -> Config:
     return load_weights(weights).only(weights).network.config
 
@@ -68,10 +74,10 @@ def _check_starts(run: Run, network: Network, known: dict[str, Config]) -> None:
     starts = [(network, run.start)] if run.start else []
     for attribute, name in run.parts.items():
         if not isinstance(part := getattr(network, attribute, None), Network):
-            raise UserError(f"run {run.name}: {run.model.architecture} has no part {attribute!r}")
+            raise UserError(f"run {run.name}: its network has no part {attribute!r}")
         starts.append((part, name))
     for after, name in starts:
-        before = (known.get(name) or _config_in(name)).declare()
+        before = known[name].declare()
         if torch_shapes(before) | added_biases(before, after) != torch_shapes(after):
             raise UserError(f"run {run.name} cannot start from {name}, which is {before.config}")
 
@@ -96,7 +102,7 @@ def _check_run(
     stepper = Stepper(run, config.declare(), mesh)
     start = run.start or " + ".join(run.parts.values()) or "scratch"
     yield (
-        f"run {run.name}: {run.model.architecture}, {_count(stepper.shapes.result):,} parameters "
+        f"run {run.name}: {architecture_of(config)}, {_count(stepper.shapes.result):,} parameters "
         f"({_count(stepper.shapes.trainable):,} train), "
         f"from {start}, {run.optimizer.name} at {run.schedule.rate:.3g}"
     )
@@ -105,7 +111,7 @@ def _check_run(
             _check_patch(run, config, patch)
             pools = large_enough(catalog.pools(run.data), patch, run.data.augment)
             if trace:
-                jax.eval_shape(stepper.step, *abstract_step(stepper, phase.batch, patch))
+                _trace(stepper, phase.batch, patch)
         total = sum(pool.weight for pool in pools)
         data = [f"{p.label}: {len(p.images):,} images, {p.weight / total:.0%}" for p in pools]
         data += [f"{source.name} to be selected" for source in run.data.sources if source.selection]
@@ -120,7 +126,7 @@ def _check_run(
 def _check_patch(run: Run, config: Config, patch: int) -> None:
     if patch % config.size_multiple or patch < config.min_size:
         raise UserError(
-            f"run {run.name}: a patch of {patch} does not suit {run.model.architecture}; "
+            f"run {run.name}: a patch of {patch} does not suit {architecture_of(config)}; "
             f"use a multiple of {config.size_multiple}, from {config.min_size} up"
         )
     if patch < SSIM_WINDOW and any(loss.kind.endswith("ssim") for loss in run.losses):

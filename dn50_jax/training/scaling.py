@@ -42,7 +42,7 @@ def at_demo_scale(recipe: Recipe) -> Recipe:
         objective = run.objective
         return replace(
             run,
-            model=replace(run.model, preset="tiny"),
+            model=run.model and replace(run.model, preset="tiny"),
             phases=tuple(Phase(DEMO_PATCH, DEMO_BATCH, count) for count in steps),
             schedule=replace(run.schedule, rate=run.schedule.rate * speedups[run.name]),
             data=_demo_data(run.data),

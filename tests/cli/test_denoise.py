@@ -118,3 +118,12 @@ def test_every_format_sample_keeps_its_size_depth_alpha_and_orientation(dn50, re
         assert pixels[0].dtype == pixels[1].dtype
         if pixels[0].shape[2:] == (4,):
             np.testing.assert_array_equal(pixels[0][..., 3], pixels[1][..., 3])
+
+
+def test_results_can_be_named_as_the_challenge_expects(dn50, tmp_path):
+    for name in ("0901noise50.png", "noise50.png", "plain.png"):
+        save(tmp_path / "in" / name, photo(8, 8))
+    written = dn50("denoise", "in", "-o", "out", "--challenge-names").out.split()
+    assert written == ["out/0901.png", "out/noise50.png", "out/plain.png"]
+    save(tmp_path / "in/0901.png", photo(8, 8))
+    assert "both be saved" in dn50("denoise", "in", "-o", "out", "--challenge-names").err

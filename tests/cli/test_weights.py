@@ -3,9 +3,11 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
+import dn50_jax
 from dn50_jax.plan import TrainedFor
 from dn50_jax.weights.loading import load_weights
 from dn50_jax.weights.torch_reader import read_torch_file
+from tests.helpers import photo, save_network, tiny
 from tests.parity.cases import read_case
 
 
@@ -29,3 +31,15 @@ def test_models_lists_sizes_and_weights(dn50, monkeypatch):
     name, parameters, cost, *weights = dn50("models").out.splitlines()[1].split()
     assert (name, parameters, round(float(cost))) == ("scunet", "17,946,072", 79)
     assert weights[:2] == ["scunet-50:", "Apache-2.0"]
+
+
+def test_any_weights_can_be_joined(dn50, tmp_path):
+    own = save_network(tmp_path / "own.safetensors", tiny("ffdnet"), clipped=False)
+    shares = ["--share", "3", "--share", "1"]
+    assert dn50("ensemble", "default", own, "-o", "both.safetensors", *shares).status == 0
+    noisy = dn50_jax.add_noise(photo(16, 16), 50) / np.float32(255)
+    first, second, both = (dn50_jax.load(w)(noisy, 50) for w in (None, own, "both.safetensors"))
+    inside = (first % 1 > 0) & (second % 1 > 0)
+    np.testing.assert_allclose(both[inside], ((3 * first + second) / 4)[inside], atol=1e-5)
+    assert inside.mean() > 0.2
+    assert "itself" in dn50("ensemble", "default", own, "-o", own).err

@@ -2,12 +2,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.ndimage import gaussian_filter
 
 from dn50_jax import UserError
-from dn50_jax.data import pipeline
-from dn50_jax.data.augment import random_patch
-from dn50_jax.data.pipeline import ImageCache, batches
-from dn50_jax.data.sources import ImageFile, Pool
+from dn50_jax.data import pipeline, reader, stored
+from dn50_jax.data.augment import random_patch, sharpen
+from dn50_jax.data.pipeline import batches
+from dn50_jax.data.reader import Reader
+from dn50_jax.data.sources import Pool
+from dn50_jax.data.stored import ImageFile
 from dn50_jax.recipe import Augment, Phase
 from tests.helpers import photo, save
 
@@ -15,12 +18,12 @@ from tests.helpers import photo, save
 def flat_pool(folder, levels, weight=1.0, side=8):
     """Each image is one grey level, by which its patches are known."""
     paths = [save(folder / f"{level}.png", np.full((side, side), level, "u1")) for level in levels]
-    return Pool("flat", [ImageFile(path, path.name, side, side) for path in paths], weight)
+    return Pool("flat", [ImageFile(path.name, side, side, path) for path in paths], weight)
 
 
-def levels_drawn(pools, phase, seed=0):
-    dataset = batches(pools, phase, Augment(), (seed,), ImageCache())
-    return np.array([dataset[step][:, 0, 0, 0] for step in range(phase.steps)])
+def levels_drawn(pools, phase, seed=0, places=None):
+    dataset = batches(pools, phase, Augment(), (seed,), Reader(), places)
+    return np.array([dataset[step].patches[:, 0, 0, 0] for step in range(phase.steps)])
 
 
 def test_sources_are_mixed_by_weight(tmp_path):
@@ -36,15 +39,46 @@ def test_an_epoch_visits_every_image_in_an_order_that_the_seed_sets(tmp_path):
     assert not np.array_equal(levels_drawn(pools, phase, seed=1), first)
 
 
-def test_large_data_is_decoded_once_for_many_patches(tmp_path, monkeypatch):
-    pools, reads, read = [flat_pool(tmp_path, range(64))], [], pipeline.read_rgb
-    monkeypatch.setattr(pipeline, "CACHE_BYTES", 16 * 8 * 8 * 3)
-    monkeypatch.setattr(pipeline, "WINDOW_IMAGES", 16)
-    monkeypatch.setattr(pipeline, "read_rgb", lambda path: reads.append(path) or read(path))
-    drawn = levels_drawn(pools, Phase(4, 8, 128))
-    assert (np.bincount(drawn.ravel()) == pipeline.PATCHES_PER_DECODE).all()
-    assert len(reads) <= 2 * 64
-    assert np.mean([len(set(batch)) for batch in drawn]) > 5
+def test_large_data_is_decoded_once_for_many_patches_and_only_by_its_host(tmp_path, monkeypatch):
+    pools, reads, read = [flat_pool(tmp_path, range(200), side=16)], [], stored.read_rgb
+    monkeypatch.setattr(reader, "CACHE_BYTES", 1000)
+    monkeypatch.setattr(pipeline, "OPEN_IMAGES", 16)
+    monkeypatch.setattr(stored, "read_rgb", lambda path: reads.append(path) or read(path))
+    phase = Phase(4, 8, 128)
+    drawn, all_reads = levels_drawn(pools, phase), len(reads)
+    # An image has room for 16 patches, and the 16 lanes start part of the way through one.
+    assert all_reads <= drawn.size / 16 + 16
+    assert all(len(set(batch)) == 8 for batch in drawn)
+    assert len(set(drawn[:2].ravel())) == 16
+    np.testing.assert_array_equal(levels_drawn(pools, phase, places=[6, 7]), drawn[:, 6:])
+    assert len(reads) - all_reads == pytest.approx(all_reads / 4, abs=1)
+
+
+def test_each_batch_draws_its_size(tmp_path):
+    phase = Phase(4, 2, 30, other_patches=(6, 8))
+    dataset = batches([flat_pool(tmp_path, [1])], phase, Augment(), (0,), Reader())
+    sides = [dataset[step].patches.shape[1] for step in range(30)]
+    assert sorted(sides) == sorted([4, 6, 8] * 10)
+    assert sides[:3] * 10 != sides
+
+
+def test_sharpening_matches_scipy():
+    def blur(x):
+        return gaussian_filter(x.astype(float), 8, radius=25, mode="mirror", axes=(0, 1))
+
+    image = photo()
+    detail = image - blur(image)
+    mask = blur(np.abs(detail) > 10)
+    expected = mask * (image + detail / 2).clip(0, 255) + (1 - mask) * image
+    np.testing.assert_allclose(sharpen(image), expected, atol=0.55)
+    assert np.abs(expected - image).max() > 5
+
+
+@pytest.mark.parametrize(("changes", "width"), [({"reduction": 4}, 32), ({"whole": True}, 64)])
+def test_a_patch_can_be_a_larger_region_reduced(changes, width):
+    ramp = np.broadcast_to(np.arange(width, dtype="u1")[:, None], (32, width, 3))
+    patch = random_patch(ramp, 8, Augment(False, False, **changes), np.random.default_rng(0))
+    np.testing.assert_allclose(patch[0, :, 0], ramp[0, :, 0].reshape(8, -1).mean(1), atol=1)
 
 
 def test_odd_images_are_converted_and_unusable_ones_skipped(tmp_path, caplog):
@@ -52,8 +86,8 @@ def test_odd_images_are_converted_and_unusable_ones_skipped(tmp_path, caplog):
     cut = save(tmp_path / "cut.png", photo())
     cut.write_bytes(cut.read_bytes()[:2000])
     images = [
-        ImageFile(deep, "", 8, 8),
-        ImageFile(cut, "", 64, 64),
+        ImageFile("", 8, 8, deep),
+        ImageFile("", 64, 64, cut),
         *flat_pool(tmp_path, [1], side=2).images,
     ]
     assert (levels_drawn([Pool("odd", images, 1)], Phase(4, 4, 3)) == 9).all()

@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
 
 from dn50_jax import UserError
+from dn50_jax.data.scanning import scan
 from dn50_jax.data.sources import build_catalog
 from dn50_jax.recipe import Data, Source
 from tests.helpers import photo, save
@@ -14,7 +16,8 @@ NEITHER = [
     "DIV2K/DIV2K_valid_noise50/0801.png",
     "big/val1/X4/val/0000009x4.png",
 ]
-SOURCES = ["div2k", "lsdir", "private"]
+SOURCES = [Data(), Data((Source("private"),))]
+PAIRS = Data((Source("clean"),), holds="pairs")
 
 
 @pytest.fixture
@@ -73,3 +76,47 @@ def test_a_plain_folder_holds_some_images_back(tmp_path, caplog):
 def test_unusable_data_is_refused(root, argument, message):
     with pytest.raises(UserError, match=message):
         build_catalog([argument.format(root)], SOURCES)
+
+
+def test_pairs_are_matched_by_name_and_validated_on(tmp_path, caplog):
+    for number in range(5):
+        save(tmp_path / f"clean/{number}.png", np.full((8, 8), number, "u1"))
+        save(tmp_path / f"noisy/{number + 1}noise50.tif", np.full((8, 8), 101 + number, "u1"))
+    arguments = [f"clean={tmp_path}/clean", f"noisy={tmp_path}/noisy"]
+    catalog = build_catalog(arguments, [PAIRS])
+    training, held_out = catalog.pools(PAIRS)[0].images, catalog.held_out(PAIRS)
+    assert (len(training), len(held_out)) == (3, 1)
+    corners = sorted(image.read()[0, 0, 2:4].tolist() for image in [*training, *held_out])
+    assert corners == [[100 + number, number] for number in range(1, 5)]
+    assert "2 files have no partner" in caplog.text
+
+    with pytest.raises(UserError, match="noisy=FOLDER"):
+        build_catalog(arguments[:1], [PAIRS])
+    save(tmp_path / "clean/1.png", photo(8, 9))
+    with pytest.raises(UserError, match="differ in size"):
+        build_catalog(arguments, [PAIRS])
+
+
+def test_noisy_images_are_not_validated_on(root):
+    catalog = build_catalog([f"{root}/DIV2K/DIV2K_train_HR"], [Data(holds="noisy")])
+    assert (len(catalog.unnamed), catalog.validation) == (2, [])
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["mine/a.jpg", "\ufeffmine/a.jpg\r\n\r\n", '  "mine/a.jpg" \r', "mine/a.jpg\nmine/a.jpg\n"],
+    ids=ascii,
+)
+def test_a_list_is_read_however_it_was_saved(root, text):
+    (root / "list.txt").write_bytes(text.encode())
+    assert names(scan(f"{root}/list.txt"), root) == ["mine/a.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"", "lists no images"), (b"gone.png", "gone.png"), ("mine/a.jpg".encode("utf-16"), "UTF-8")],
+)
+def test_a_faulty_list_is_refused(root, content, message):
+    (root / "list.txt").write_bytes(content)
+    with pytest.raises(UserError, match=message):
+        scan(f"{root}/list.txt")

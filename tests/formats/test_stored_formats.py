@@ -8,9 +8,10 @@ import pytest
 from safetensors.numpy import load_file
 
 import dn50_jax
+from dn50_jax.data.scanning import scan
 from dn50_jax.data.sources import demo_catalog
 from dn50_jax.training.trainer import train
-from tests.formats.record import PICTURE, RECIPE
+from tests.formats.record import PACKED, PICTURE, RECIPE
 
 every_version = pytest.mark.parametrize("folder", [Path(__file__).parent / "v1"], ids=["v1"])
 
@@ -28,3 +29,9 @@ def test_checkpoints_resume(folder, tmp_path, caplog):
         model = train(RECIPE, demo_catalog(), tmp_path / "workdir")
     assert caplog.text.count("resuming") == len(RECIPE.runs)
     np.testing.assert_equal(load_file(model), load_file(folder / "model.safetensors"))
+
+
+@every_version
+def test_packed_data_holds_its_pixels(folder):
+    (image,) = scan(str(folder / "pack"))
+    np.testing.assert_array_equal(image.read(), PACKED)

@@ -49,3 +49,14 @@ def test_defaults_follow_the_training_patch():
 def test_linear_blending_is_a_straight_ramp():
     (_, left), _ = Grid(8, 4, "linear").tiles(8, 12)
     np.testing.assert_allclose(left.weights, [1, 1, 1, 1, 7 / 8, 5 / 8, 3 / 8, 1 / 8])
+
+
+@pytest.mark.parametrize(
+    ("height", "side", "starts"),
+    [(1000, 896, [0, 384, 604]), (800, 768, [0, 384, 732]), (400, 400, [0, 300, 600, 900, 1100])],
+)
+def test_an_adaptive_tile_is_the_largest_that_fits(height, side, starts):
+    tiling = Tiling(896, blend="uniform", fallbacks=(768, 512), stride=384)
+    grid = Grid.resolve(tiling, None).for_image(height, 1500)
+    assert grid.tile_shape(height, 1500) == (side, side)
+    assert sorted({columns.extent.start for _, columns in grid.tiles(height, 1500)}) == starts

@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
+from scipy.special import expit, logit
 
 from dn50_jax.inference.self_ensemble import self_ensemble
 from dn50_jax.layers.parameters import count_parameters
@@ -122,6 +123,26 @@ def test_self_ensemble_matches_a_teams():
     network, tensors = converted("nafnet_local", tlc_window=36)
     output = jax.jit(lambda x: self_ensemble(network, x, 8, 4))(tensors["input"])
     assert_matches(output, tensors["output.x8"])
+
+
+def test_the_silu_nafnet_has_the_size_and_the_gate_of_its_description():
+    config = configure("nafnet", sizes={"decoder_blocks": (4, 4, 4, 4), "silu": True})
+    assert count_parameters(network := config.declare()) == 120_920_515
+    assert network.residual.middle_blks.block.gate(1.0, 2.0) == pytest.approx(2 / (1 + np.exp(-1)))
+
+
+def test_the_chain_is_its_unets_without_their_sigmoids():
+    state, tensors = read_case("mygo_unet")
+    unet, x = converted("mygo_unet")[0], tensors["input"]
+    chain = convert({f"unets.{n}.{k}": v for k, v in state.items() for n in (0, 1)}, None, "chain")
+    first = x + logit(tensors["output"])
+    assert_matches(expit(call(chain, x) - first), call(unet, first))
+
+
+def test_the_deep_ensemble_injects_all_its_members_features():
+    shapes = torch_shapes(configure("deep_ensemble").declare())
+    assert shapes["fuser.inject.1.weight"] == (384, 1710, 1, 1)
+    assert shapes["fuser.patch_embed.proj.weight"] == (48, 12, 3, 3)
 
 
 def test_hybrid_is_its_formula():

@@ -12,6 +12,7 @@ from pathlib import Path
 import safetensors.numpy
 import safetensors.torch
 import torch
+from huggingface_hub import hf_hub_download
 
 from benchmarks.peers import PUBLISHED_SIZES, peer
 from tests.parity.seeded import sharpened_tensor
@@ -116,7 +117,27 @@ def record_checkpoints():
     torch.save(network.model, CHECKPOINTS / "whole_model.bin")
 
 
+@torch.inference_mode()
+def record_vgg_loss():
+    state = safetensors.torch.load_file(hf_hub_download("timm/vgg16.tv_in1k", "model.safetensors"))
+
+    def features(x):
+        for index in (0, 2, 5, 7, 10, 12, 14):
+            x = torch.max_pool2d(x, 2) if index in (5, 10) else x
+            weight, bias = (state[f"features.{index}.{part}"] for part in ("weight", "bias"))
+            x = torch.conv2d(x, weight, bias, padding=1).relu()
+        return x
+
+    pair = torch.rand(2, 1, 3, 18, 21, generator=torch.Generator().manual_seed(0))
+    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+    tensors = {"input": pair[0].clone(), "target": pair[1].clone()}
+    for kind, (first, second) in {"vgg16": (pair - mean) / std, "vgg19": pair}.items():
+        tensors[f"output.{kind}"] = (features(first) - features(second)).square().mean()[None]
+    safetensors.torch.save_file(tensors, HERE / "vgg16_loss.safetensors", {"config": "{}"})
+
+
 if __name__ == "__main__":
+    record_vgg_loss()
     record_outputs()
     record_keys()
     record_checkpoints()

@@ -1,35 +1,63 @@
-"""The shipped recipes. `benchmarks/recipes.py` trains each at demo scale."""
+"""The shipped recipes. `benchmarks/recipes.py` traces each in full, and trains it as a demo."""
 
+import dataclasses
 from pathlib import Path
 
 import pytest
 
-from dn50_jax.data.sources import Catalog, ImageFile
-from dn50_jax.recipe import Data, Source
+from dn50_jax.data.sources import Catalog
+from dn50_jax.data.stored import ImageFile
+from dn50_jax.recipe import Source
+from dn50_jax.training import preflight
 from dn50_jax.training.overrides import RECIPE_FOLDERS, load_recipe
-from dn50_jax.training.scaling import at_demo_scale
+from dn50_jax.training.scaling import at_demo_scale, for_devices, left_out_of_demo
 from dn50_jax.training.trainer import dry_run
 
 NAMES = sorted(path.stem for folder in RECIPE_FOLDERS for path in folder.glob("*.py"))
 # A dry run reads no pixels.
-CATALOG = Catalog(
-    {}, [ImageFile(Path(f"{n}.png"), f"{n}.png", 1356, 2040) for n in range(2000)], []
-)
+IMAGES = [ImageFile(f"all/{n}.png", 1356, 2040, Path(f"{n}.png")) for n in range(400)]
+CATALOG = Catalog({}, IMAGES, [], dict(zip(IMAGES, IMAGES, strict=True)))
+# One for each objective, and for each way to start.
+TRACED = {"nafnet_gan", "refusion", "hnnformer", "paired", "noisy_only"}
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_every_phase_can_run(name):
+def test_every_phase_suits_its_network_at_the_published_size(name, monkeypatch):
+    if name not in TRACED:
+        monkeypatch.setattr(preflight, "_trace", lambda *arguments: None)
     recipe = load_recipe(name)
-    # Their demo scale has stand-ins for the weights that they would download.
-    recipe = at_demo_scale(recipe) if recipe.pretrained else recipe
     plan = dry_run(recipe, CATALOG)
     assert sum(" steps of " in line for line in plan) == sum(len(run.phases) for run in recipe.runs)
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_a_demo_needs_no_download(name):
+    demo = at_demo_scale(load_recipe(name))
+    assert not demo.pretrained
+    assert not left_out_of_demo(demo)
+
+
+def test_a_demo_names_what_it_leaves_out():
+    assert left_out_of_demo(load_recipe("akdt")) == ["the vgg19 loss"]
+    assert left_out_of_demo(load_recipe("hybrid")) == ["the selection of images"]
+
+
+def test_the_manual_lists_every_recipe(pytestconfig):
+    page = (pytestconfig.rootpath / "docs/recipes.md").read_text()
+    assert [name for name in NAMES if f"| `{name}` |" not in page] == []
+
+
 def test_epochs_become_steps():
-    plan = dry_run(load_recipe("pureformer", ["preset=tiny"]), CATALOG)
-    assert plan[1].startswith(f"  {150 * 2000 // 4:,} steps of 4 × 128²")
+    plan = dry_run(load_recipe("baseline", ["preset=tiny", "epochs=150", "steps=0"]), CATALOG)
+    assert plan[1].startswith(f"  {150 * 400 // 16:,} steps of 16 × 128²")
 
 
 def test_a_source_can_be_limited():
-    assert len(CATALOG.pools(Data((Source("lsdir", limit=1000),)))[0].images) == 1000
+    assert len(CATALOG.images(Source("lsdir", limit=100))) == 100
+
+
+def test_a_batch_is_scaled_to_the_devices():
+    (run,) = load_recipe("bias_tuning").runs
+    fitted = for_devices(run, 8)
+    assert fitted.phases == (dataclasses.replace(run.phases[0], batch=8, steps=50_000),)
+    assert fitted.schedule.rate == 2 * run.schedule.rate

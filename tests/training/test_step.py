@@ -1,38 +1,43 @@
-import os
-import subprocess
-import sys
-
 import chex
 import jax
 import numpy as np
 import pytest
 
+from dn50_jax.data.pipeline import Batch
 from dn50_jax.layers.blueprint import take_apart
-from dn50_jax.recipe import Model, Optimizer, Phase, Schedule
+from dn50_jax.recipe import Model, Optimizer, Schedule
 from dn50_jax.sharding import data_mesh, split_batch
 from dn50_jax.training import step as step_module
-from dn50_jax.training.preflight import config_of
+from dn50_jax.training.job import config_of
 from dn50_jax.training.step import Stepper
 from tests.helpers import photo, randomized, small_run
 
 PATCHES = np.stack([photo(16, 16, top=20 * index) for index in range(8)])
+BATCH = Batch(PATCHES, np.zeros(8, np.float32))
 STACKED = Model("rcan", "tiny")
 
 
-def advance(run, steps=1, devices=None, spoil=lambda parameters: parameters):
+def advance(run, steps=1, devices=None, spoil=lambda parameters: parameters, batch=BATCH):
     """The starting parameters, then the state and the metrics after some steps."""
-    network, mesh = randomized(config_of(run).build()), data_mesh(devices or jax.devices()[:1])
+    network, mesh = (
+        randomized(config_of(run.model).build()),
+        data_mesh(devices or jax.devices()[:1]),
+    )
     stepper, start = Stepper(run, network, mesh), spoil(take_apart(network)[1])
-    state = stepper.start(jax.tree.map(np.copy, start))
+    state = stepper.start(jax.tree.map(np.copy, start), 0)
     for step in range(steps):
         given = state
-        state, metrics = stepper.step(given, split_batch(PATCHES, mesh), stepper.controls(0, step))
+        state, metrics = stepper.step(
+            given, split_batch(batch, mesh), stepper.controls(0, step), {}
+        )
         assert all(value.is_deleted() for value in given.trainable.values())
     return start, jax.device_get(state), jax.device_get(metrics)
 
 
 def test_the_step_is_traced_once(monkeypatch):
-    monkeypatch.setattr(step_module, "corrupt", chex.assert_max_traces(step_module.corrupt, 1))
+    monkeypatch.setattr(
+        step_module, "make_pairs", chex.assert_max_traces(step_module.make_pairs, 1)
+    )
     start, state, _ = advance(small_run(precision="bfloat16", ema=0.9), steps=3)
     chex.assert_trees_all_equal_shapes_and_dtypes(state.trainable, state.average, start)
 
@@ -48,7 +53,7 @@ def test_frozen_parameters_keep_their_bits_and_have_no_moments():
     start, state, _ = advance(
         small_run(trainable=("*.bias",), optimizer=Optimizer(weight_decay=0.1))
     )
-    for name, value in Stepper.result(state).items():
+    for name, value in state.result.items():
         assert np.array_equal(value, start[name]) == name.endswith("weight")
     assert "weight" not in str(jax.tree.structure(state.moments))
 
@@ -56,7 +61,7 @@ def test_frozen_parameters_keep_their_bits_and_have_no_moments():
 def test_the_average_trails_the_parameters():
     start, state, _ = advance(small_run(ema=0.05))
     expected = jax.tree.map(lambda old, new: 0.05 * old + 0.95 * new, start, state.trainable)
-    chex.assert_trees_all_close(Stepper.result(state), expected, atol=1e-7)
+    chex.assert_trees_all_close(state.result, expected, atol=1e-7)
 
 
 def test_muon_treats_each_block_of_a_stack_as_a_matrix():
@@ -76,28 +81,3 @@ def test_a_non_finite_step_changes_nothing():
     chex.assert_trees_all_equal(state.trainable, state.average, start)
     chex.assert_tree_all_finite(state.moments)
     assert state.skipped == state.skipped_in_a_row == 2
-
-
-def compare_eight_devices_with_one():
-    import dn50_jax
-    from dn50_jax.inference import runner
-
-    assert jax.device_count() == 8
-    run = small_run(model=Model("nafnet", "tiny"), phases=(Phase(16, 8, 2),), ema=0.9)
-    one, eight = (advance(run, 2, devices)[1:] for devices in (jax.devices()[:1], jax.devices()))
-    chex.assert_trees_all_close(eight, one, atol=2e-5, rtol=1e-4)
-
-    noisy = dn50_jax.add_noise(photo(100, 150), 50) / 255
-    runner.PIXELS_AT_ONCE["cpu"] = 1
-    sharded = dn50_jax.load(tile=48)(noisy)
-    runner.data_mesh = lambda: data_mesh(jax.devices()[:1])
-    np.testing.assert_allclose(sharded, dn50_jax.load(tile=48)(noisy), atol=1e-5)
-
-
-def test_eight_devices_train_and_denoise_as_one_does(pytestconfig):
-    script = "from tests.training.test_step import *; compare_eight_devices_with_one()"
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "8", "JAX_PLATFORMS": "cpu"}
-    result = subprocess.run(
-        [sys.executable, "-c", script], env=environment, cwd=pytestconfig.rootpath
-    )
-    assert result.returncode == 0

@@ -2,6 +2,7 @@ import dataclasses
 import json
 import shutil
 import signal
+from types import SimpleNamespace
 
 import filelock
 import numpy as np
@@ -130,3 +131,11 @@ def test_added_biases_start_at_zero():
     assert not any(state[key].any() for key in added)
     with pytest.raises(UserError, match="missing"):
         with_config(network, dataclasses.replace(network.config, norm_bias=True))
+
+
+def test_a_full_disk_is_named_and_spares_the_last_checkpoint(tmp_path, monkeypatch):
+    free = iter([2**30, 0])
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=next(free)))
+    with pytest.raises(UserError, match="no room for a checkpoint"):
+        train(small_recipe(), demo_catalog(), tmp_path)
+    assert [path.name for path in tmp_path.glob("runs/only/checkpoints/*")] == ["2"]

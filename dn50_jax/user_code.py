@@ -1,0 +1,19 @@
+"""Runs a Python file that the user has named: a recipe, or networks of their own."""
+
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+from dn50_jax.errors import UserError
+
+
+def run_file(path: Path, kind: str) -> dict[str, Any]:
+    """Its globals. As a script can, it may import the files beside it."""
+    sys.path.append(folder := str(path.resolve().parent))
+    try:
+        return runpy.run_path(str(path))
+    except (TypeError, ValueError, SyntaxError, NameError, ImportError) as error:
+        raise UserError(f"{path} is not a valid {kind}: {error}") from None
+    finally:
+        sys.path.remove(folder)
