@@ -1,6 +1,7 @@
 """The PyTorch networks that ours are checked and timed against."""
 
 import importlib
+import re
 import sys
 from unittest.mock import MagicMock
 
@@ -10,6 +11,21 @@ import torch
 for module in ("", ".transforms", ".transforms.functional", ".ops", ".models"):
     sys.modules.setdefault(f"torchvision{module}", MagicMock())
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+# Float32 means float32 on both sides.
+torch.backends.cudnn.allow_tf32 = False
+torch.backends.cudnn.benchmark = True
+
+# From the original RCAN's keys, which spandrel keeps, to BasicSR's.
+RCAN_NAMES = {
+    r"^head\.0": "conv_first",
+    r"^tail\.1": "conv_last",
+    r"^body\.10": "conv_after_body",
+    r"\.body\.20": ".conv",
+    r"\.body\.(\d+)\.body": r".residual_group.\1.rcab",
+    r"conv_du\.0": "attention.1",
+    r"conv_du\.2": "attention.3",
+}
 SWIN_SIZES = {"embed_dim": 180, "depths": [6] * 6, "num_heads": [6] * 6, "mlp_ratio": 2}
 PUBLISHED_SIZES = {
     "Restormer": {"LayerNorm_type": "BiasFree"},
@@ -42,24 +58,68 @@ class FFDNet(torch.nn.Module):
         return torch.pixel_shuffle(self.model(torch.cat([pixels, level], 1)), 2)
 
 
+class Hybrid(torch.nn.Module):
+    """spandrel's two networks, joined as ours are."""
+
+    def __init__(self):
+        super().__init__()
+        self.srhnet, self.srcnet = peer("Restormer"), peer("NAFNet")
+        self.beta, self.gamma = (torch.nn.Parameter(torch.ones(1, 3, 1, 1)) for _ in range(2))
+
+    def forward(self, x):
+        denoised = self.beta * self.srhnet(x)
+        return denoised + self.gamma * (self.srcnet(denoised) - denoised)
+
+
 def peer(name, **changes):
     """The network at its published size, but for `changes`, in evaluation mode."""
-    if name == "FFDNet":
-        return FFDNet(**changes).eval()
+    if name in ("FFDNet", "Hybrid"):
+        return globals()[name](**changes).eval()
     package = "spandrel_extra_arches" if name == "Restormer" else "spandrel"
     network = getattr(importlib.import_module(f"{package}.architectures.{name}"), name)
-    return network(**PUBLISHED_SIZES[name] | changes).eval()
+    sizes = {"scale": 1, "norm": False} if name == "RCAN" else PUBLISHED_SIZES[name]
+    return network(**sizes | changes).eval()
 
 
-def in_pytorch(network, *, channels_last=False):
-    """The network as a function of NHWC arrays, on a GPU if there is one."""
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+def twins(name, **changes):
+    """PyTorch's network and ours, with the same random weights."""
+    from dn50_jax.weights.conversion import convert
+
+    torch.manual_seed(0)
+    theirs, state = peer(name, **changes), {}
+    for key, parameter in theirs.named_parameters():
+        # NAFNet starts with its blocks switched off, which would hide a wrong one.
+        if key.endswith(("beta", "gamma")):
+            torch.nn.init.constant_(parameter, 0.1)
+    for key, tensor in theirs.state_dict().items():
+        for pattern, replacement in RCAN_NAMES.items() if name == "RCAN" else ():
+            key = re.sub(pattern, replacement, key)
+        state[key] = tensor.numpy()
+    return theirs, convert(state, None, name)
+
+
+def placed(network, *, channels_last):
     layout = torch.channels_last if channels_last else torch.contiguous_format
-    network = network.to(device, memory_format=layout)
+    return network.to(DEVICE, memory_format=layout)
+
+
+def as_tensor(images, *, channels_last):
+    return placed(torch.from_numpy(images).permute(0, 3, 1, 2), channels_last=channels_last)
+
+
+def autocast(precision):
+    return torch.autocast(DEVICE, torch.bfloat16, enabled=precision == "bfloat16")
+
+
+def in_pytorch(network, *, channels_last=False, precision="float32", compiled=False):
+    """The network as a function of NHWC arrays."""
+    network = placed(network, channels_last=channels_last)
+    network = torch.compile(network) if compiled else network
 
     @torch.inference_mode()
     def call(images):
-        x = torch.from_numpy(images).to(device).permute(0, 3, 1, 2).contiguous(memory_format=layout)
-        return network(x).permute(0, 2, 3, 1).cpu().numpy()
+        with autocast(precision):
+            output = network(as_tensor(images, channels_last=channels_last))
+        return output.float().permute(0, 2, 3, 1).cpu().numpy()
 
     return call

@@ -12,7 +12,7 @@ from typing import NoReturn
 from dn50_jax.console import command_line, log
 from dn50_jax.errors import UserError
 from dn50_jax.files import as_path
-from dn50_jax.runtime import reuse_freed_memory
+from dn50_jax.runtime import prepare_command
 
 OVERRIDE = "--config."
 DEMO_NOTICE = "Demo scale: tiny networks on the packaged photographs. Give --data to train in full."
@@ -90,7 +90,7 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    reuse_freed_memory()
+    prepare_command()
     with command_line(), contextlib.ExitStack() as cluster:
         options = _parse(sys.argv[1:] if arguments is None else arguments)
         if options.distributed:

@@ -38,7 +38,7 @@ def psnr(image: ArrayLike, reference: ArrayLike, *, border: int = 0) -> float:
     total = 0.0
     for top in range(0, len(first), BAND_ROWS):
         band = np.s_[top : top + BAND_ROWS]
-        total += np.square(_unit(first[band]) - _unit(second[band])).sum()
+        total += cv2.norm(_unit(first[band]), _unit(second[band]), cv2.NORM_L2SQR)
     return float(10 * np.log10(first.size / total)) if total else float("inf")
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import gc
 import os
 import platform
 
@@ -9,6 +10,7 @@ import platformdirs
 
 # From glibc's malloc.h.
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+YOUNG_OBJECTS = 200_000
 
 
 def cache_directory() -> str:
@@ -33,3 +35,9 @@ def reuse_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for option, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1), (M_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(option, value)
+
+
+def prepare_command() -> None:
+    reuse_freed_memory()
+    # Importing and tracing make many lasting objects, which the collector would keep visiting.
+    gc.set_threshold(YOUNG_OBJECTS)

@@ -17,7 +17,7 @@ from dn50_jax.cli.select import select
 from dn50_jax.cli.weights import convert, ensemble, models
 from dn50_jax.console import command_line
 from dn50_jax.errors import UserError
-from dn50_jax.runtime import reuse_freed_memory
+from dn50_jax.runtime import prepare_command
 from dn50_jax.user_code import run_file
 
 app = typer.Typer(
@@ -47,7 +47,7 @@ def _before_any_command(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    reuse_freed_memory()
+    prepare_command()
     with command_line():
         try:
             status = typer.main.get_command(app).main(words, "dn50", standalone_mode=False)

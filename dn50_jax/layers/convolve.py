@@ -1,17 +1,18 @@
 """Convolution of NHWC features with an HWIO kernel, in the form that suits the backend."""
 
-import functools
-import itertools
-import operator
-
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from dn50_jax.layers.base import Features, Mode
+from dn50_jax.layers.depthwise import depthwise
+from dn50_jax.layers.winograd import winograd
 
 LAYOUT = ("NHWC", "HWIO", "NHWC")
-CPU_CHANNEL_MULTIPLE = 4
+CPU_CHANNEL_MULTIPLE = FEW_GROUPS = 4
+# Below these, Winograd's transforms cost more than its products save.
+WINOGRAD_WIDTH, WINOGRAD_PIXELS = 32, 2048
 
 
 def convolve(
@@ -23,14 +24,16 @@ def convolve(
     if groups == 1 and size == stride and padding == 0:
         return _patch_product(x, kernel, mode)
     if mode.on_cpu and groups == x.shape[-1] == out_width and stride == dilation == 1:
-        return _shifted_sum(x, kernel, padding)
+        return depthwise(x, kernel, padding)
     x, kernel = x.astype(mode.precision), kernel.astype(mode.precision)
-    if mode.on_cpu and groups == 1:
+    if mode.on_cpu and groups <= FEW_GROUPS:
+        # XLA has no faster convolution for bfloat16 here, and Winograd's needs float32.
+        x, kernel = x.astype(jnp.float32), _ungrouped(kernel.astype(jnp.float32), groups)
         # Sixteen input channels, say, run twice as fast as fourteen.
-        if missing := -group_width % CPU_CHANNEL_MULTIPLE:
+        if missing := -x.shape[-1] % CPU_CHANNEL_MULTIPLE:
             x = jnp.pad(x, ((0, 0), (0, 0), (0, 0), (0, missing)))
             kernel = jnp.pad(kernel, ((0, 0), (0, 0), (0, missing), (0, 0)))
-        return _dense_on_cpu(x, kernel, padding, stride, dilation).astype(jnp.float32)
+        return _dense_on_cpu(x, kernel, padding, stride, dilation)
     return _standard(x, kernel, padding, stride, dilation).astype(jnp.float32)
 
 
@@ -46,6 +49,16 @@ def _standard(x: Array, kernel: Array, padding: int, stride: int, dilation: int)
     )
 
 
+def _ungrouped(kernel: Array, groups: int) -> Array:
+    """With zeros between the groups, which a CPU multiplies faster than it avoids them."""
+    if groups == 1:
+        return kernel
+    belongs = (
+        np.eye(groups, dtype=bool).repeat(kernel.shape[2], 0).repeat(kernel.shape[3] // groups, 1)
+    )
+    return jnp.tile(kernel, (1, 1, groups, 1)) * belongs
+
+
 def _patch_product(x: Features, kernel: Array, mode: Mode) -> Features:
     """Windows that do not overlap, 1×1 ones above all, make one matrix product."""
     batch, height, width, channels = x.shape
@@ -57,28 +70,24 @@ def _patch_product(x: Features, kernel: Array, mode: Mode) -> Features:
     return product.reshape(batch, rows, columns, -1)
 
 
-def _shifted_sum(x: Features, kernel: Array, padding: int) -> Features:
-    """Depthwise convolution as one fused loop: XLA's grouped form is many times slower on CPUs."""
-    if padding:
-        x = jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
-    size = kernel.shape[0]
-    height, width = x.shape[1] - size + 1, x.shape[2] - size + 1
-    taps = (
-        x[:, row : row + height, column : column + width] * kernel[row, column, 0]
-        for row, column in itertools.product(range(size), repeat=2)
-    )
-    return functools.reduce(operator.add, taps)
+def _fastest_on_cpu(x: Array, kernel: Array, padding: int, stride: int, dilation: int) -> Array:
+    size, _, inputs, outputs = kernel.shape
+    is_plain = (size, padding, stride, dilation) == (3, 1, 1, 1)
+    is_large = x.size >= WINOGRAD_PIXELS * inputs and min(inputs, outputs) >= WINOGRAD_WIDTH
+    if is_plain and is_large:
+        return winograd(x, kernel)
+    return _standard(x, kernel, padding, stride, dilation)
 
 
 # Inside a loop, XLA's CPU backend runs JAX's own gradients of a convolution some thirty times
 # slower, because they have other layouts than LAYOUT. These gradients keep to it.
-_dense_on_cpu = jax.custom_vjp(_standard, nondiff_argnums=(2, 3, 4))
+_dense_on_cpu = jax.custom_vjp(_fastest_on_cpu, nondiff_argnums=(2, 3, 4))
 
 
 def _dense_forward(
     x: Array, kernel: Array, padding: int, stride: int, dilation: int
 ) -> tuple[Array, tuple[Array, Array]]:
-    return _standard(x, kernel, padding, stride, dilation), (x, kernel)
+    return _fastest_on_cpu(x, kernel, padding, stride, dilation), (x, kernel)
 
 
 def _dense_backward(
@@ -88,15 +97,19 @@ def _dense_backward(
     reach = dilation * (kernel.shape[0] - 1)
     # The last rows and columns, which a strided window never covers.
     unread = [(side + 2 * padding - reach - 1) % stride for side in x.shape[1:3]]
-    x_gradient = jax.lax.conv_general_dilated(
-        cotangent,
-        kernel[::-1, ::-1].swapaxes(2, 3),
-        window_strides=(1, 1),
-        padding=[(reach - padding, reach - padding + extra) for extra in unread],
-        lhs_dilation=(stride, stride),
-        rhs_dilation=(dilation, dilation),
-        dimension_numbers=LAYOUT,
-    )
+    mirrored = kernel[::-1, ::-1].swapaxes(2, 3)
+    if stride == 1:
+        x_gradient = _fastest_on_cpu(cotangent, mirrored, reach - padding, 1, dilation)
+    else:
+        x_gradient = jax.lax.conv_general_dilated(
+            cotangent,
+            mirrored,
+            window_strides=(1, 1),
+            padding=[(reach - padding, reach - padding + extra) for extra in unread],
+            lhs_dilation=(stride, stride),
+            rhs_dilation=(dilation, dilation),
+            dimension_numbers=LAYOUT,
+        )
     channels_as_batch, batch_as_channels = x.swapaxes(0, 3), cotangent.transpose(1, 2, 0, 3)
     kernel_gradient = jax.lax.conv_general_dilated(
         channels_as_batch,

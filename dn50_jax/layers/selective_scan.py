@@ -37,7 +37,8 @@ def selective_scan(
     def advance(state: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
         decay, drive = coefficients(*row[:3])
         state = decay * state + drive
-        return state, (state * row[3][..., None]).sum(-2)
+        # As a product, since a sum would be a library call for every pixel.
+        return state, jnp.einsum("bsc,bs->bc", state, row[3])
 
     def in_order(state: Array, chunk: tuple[Array, ...]) -> tuple[Array, Array]:
         return jax.lax.scan(advance, state, chunk)

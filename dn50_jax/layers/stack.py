@@ -28,7 +28,11 @@ class Stack(Layer):
             parameters, arguments = row
             return nnx.merge(graph, parameters)(x, *shared, **arguments), None
 
-        step = jax.checkpoint(apply_block, prevent_cse=False) if self.mode.remat else apply_block
+        step: Callable[..., Any] = apply_block
+        if self.mode.remat or (self.mode.training and self.mode.on_cpu):
+            # A CPU repeats elementwise work as fast as it would fetch the stored results.
+            policy = None if self.mode.remat else jax.checkpoint_policies.dots_saveable
+            step = jax.checkpoint(apply_block, prevent_cse=False, policy=policy)
         return jax.lax.scan(step, x, (stacked, per_block), length=self.depth)[0]
 
 

@@ -15,19 +15,22 @@ from dn50_jax.layers.linear import Conv
 STRIP_VALUES = 2**20
 # Below this the halo rows, which neighbours both compute, cost more than the cache saves.
 MIN_ROWS = 8
+CHUNK_STRIPS = 3
 SIMD_WIDTH = 16
+# From this width up, products with a border of zeros cost more than padding their results.
+WIDE = 128
 
 
 class Strip(NamedTuple):
-    """Some rows of a feature map, with one more row above and below."""
+    """Some rows of a feature map, with one more row above and below; or the whole map, without."""
 
     with_halo: Features
     # 0 for a halo row that lies outside the image, else 1.
-    inside: Float[Array, "rows"]
+    inside: Float[Array, "rows"] | None
 
     @property
     def core(self) -> Features:
-        return self.with_halo[:, 1:-1]
+        return self.with_halo if self.inside is None else self.with_halo[:, 1:-1]
 
 
 def over_strips(
@@ -37,6 +40,8 @@ def over_strips(
     batch, height, width, channels = x.shape
     rows = _strip_rows(height, batch * width * widest) if mode.on_cpu else height
     count = height // rows
+    if not mode.on_cpu or (count == 1 and channels >= WIDE):
+        return body(Strip(x, None))
     cores = x.reshape(batch, count, rows, width, channels).swapaxes(0, 1)
     # Halos are scanned over, not sliced in the loop, whose gradient would be image-sized.
     above, below = jnp.roll(cores[:, :, -1:], 1, axis=0), jnp.roll(cores[:, :, :1], -1, axis=0)
@@ -71,7 +76,7 @@ def in_chunks(
     if not mode.on_cpu:
         return body(*rows)
     total = len(rows[0])
-    size = _divisor_near(min(total, max(1, STRIP_VALUES // widest)), total)
+    size = _divisor_near(min(total, max(1, CHUNK_STRIPS * STRIP_VALUES // widest)), total)
     if size == total:
         return body(*rows)
     chunks = [array.reshape(-1, size, *array.shape[1:]) for array in rows]
@@ -103,18 +108,20 @@ class Expansion:
         self.parts: list[Any] = list(zip(*map(split, params), strict=True))
         self.mode = pointwise.mode
 
-    def __call__(self, x: Features, inside: Float[Array, "rows"]) -> list[Features]:
+    def __call__(self, x: Features, inside: Float[Array, "rows"] | None) -> list[Features]:
         """Maps a strip with its halo to the parts of its core."""
-        # The 3×3 pads with zeros after the 1×1. Padding the narrow side instead is cheaper, and
-        # the same so long as the 1×1's bias stays out of the border.
-        mask = jnp.pad(jnp.broadcast_to(inside[:, None, None], (*x.shape[1:3], 1)), _SIDES[1:])
-        x = jnp.pad(x * inside[:, None, None], _SIDES)
+        mask: Array | int = 1
+        if inside is not None:
+            # The 3×3 pads with zeros after the 1×1. Padding the narrow side instead is cheaper,
+            # and the same so long as the 1×1's bias stays out of the border.
+            mask = jnp.pad(jnp.broadcast_to(inside[:, None, None], (*x.shape[1:3], 1)), _SIDES[1:])
+            x = jnp.pad(x * inside[:, None, None], _SIDES)
         results = []
         for pointwise, pointwise_bias, depthwise, depthwise_bias in self.parts:
             wide = convolve(x, pointwise, self.mode, padding=0)
             if pointwise_bias is not None:
-                wide += mask * pointwise_bias
-            filtered = convolve(wide, depthwise, self.mode, padding=0)
+                wide = mask * (wide + pointwise_bias)
+            filtered = convolve(wide, depthwise, self.mode, padding=int(inside is None))
             results.append(filtered if depthwise_bias is None else filtered + depthwise_bias)
         return results
 

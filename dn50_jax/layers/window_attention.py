@@ -25,7 +25,9 @@ def attend_in_windows(
     heads = bias.shape[-3]
     q, k, v = (x.reshape(*x.shape[:2], heads, -1) for x in (queries, keys, values))
     logits = mode.einsum("wqhc,wkhc->whqk", q * q.shape[-1] ** -0.5, k) + bias
-    attended = mode.einsum("whqk,wkhc->whqc", jax.nn.softmax(logits), v)
+    # The softmax's division waits until after the product, where there is less to divide.
+    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
+    attended = mode.einsum("whqk,wkhc->whqc", weights, v) / weights.sum(-1, keepdims=True)
     return attended.swapaxes(1, 2).reshape(queries.shape)
 
 

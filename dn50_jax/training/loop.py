@@ -69,7 +69,7 @@ class Loop:
             self._export(state, final)
 
     def _begin(self) -> State:
-        _, parameters = take_apart(self.job.starting_network(self.run))
+        parameters = take_apart(self.job.starting_network(self.run))[1]
         overview = parameter_overview.get_parameter_overview(parameters, include_stats=False)
         path = self.job.folder(self.run.name) / "parameters.txt"
         hosts.on_leader(lambda: write_atomically(path, overview.encode()))

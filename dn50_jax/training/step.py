@@ -1,5 +1,6 @@
 """The training state, and the one compiled step that advances it."""
 
+import copy
 import fnmatch
 import functools
 import math
@@ -79,10 +80,11 @@ class Stepper:
         )
 
     def start(self, parameters: Parameters, seed: int) -> State:
-        if rival := self.objective.discriminator:
+        """Takes over the parameters' memory."""
+        if rival := copy.deepcopy(self.objective.discriminator):
             initialize(rival, seed)
         starting = copy_to_all((parameters, take_apart(rival)[1]), self.mesh)
-        return jax.jit(self._new_state, out_shardings=self.layout)(*starting)
+        return jax.jit(self._new_state, donate_argnums=(0, 1), out_shardings=self.layout)(*starting)
 
     def controls(self, seed: int, step: int) -> Controls:
         rate = learning_rate(self.run.schedule, step, self.run.steps)
@@ -118,8 +120,10 @@ class Stepper:
 
         norm = optax.tree.norm(gradients[0])
         is_finite = jnp.isfinite(norm + optax.tree.norm(gradients[1]) + metrics["loss"])
-        updated = self._updated(state, gradients, controls)
-        chosen = optax.tree.where(is_finite, updated, state)._replace(
+        # A branch, unlike a choice between two results, lets the update work in place.
+        update = functools.partial(self._updated, gradients=gradients, controls=controls)
+        chosen = jax.lax.cond(is_finite, update, lambda same: same, state._replace(frozen={}))
+        chosen = chosen._replace(
             frozen=state.frozen,
             skipped=state.skipped + ~is_finite,
             skipped_in_a_row=jnp.where(is_finite, 0, state.skipped_in_a_row + 1),

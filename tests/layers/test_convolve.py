@@ -34,3 +34,25 @@ def test_values_and_gradients_equal_the_standard_form(
 
     actual, expected = jax.jit(lambda: (both_ways(ours), both_ways(standard)))()
     chex.assert_trees_all_close(actual, expected, atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "band_values"),
+    [((1, 1, 1, 4), 4, 2**21), ((2, 7, 10, 4), 70, 2**21), ((2, 22, 9, 8), 4, 1000)],
+)
+def test_winograd_equals_the_standard_form(shape, outputs, band_values, monkeypatch):
+    for name in ("WIDTH", "PIXELS"):
+        monkeypatch.setattr(f"dn50_jax.layers.convolve.WINOGRAD_{name}", 1)
+    monkeypatch.setattr("dn50_jax.layers.winograd.BAND_VALUES", band_values)
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(shape, np.float32)
+    kernel = rng.standard_normal((3, 3, shape[-1], outputs), np.float32) / 6
+
+    def both_ways(backend):
+        output, pull_back = jax.vjp(
+            lambda x: convolve(x, kernel, Mode(backend=backend), padding=1), x
+        )
+        return output, pull_back(jax.numpy.cos(output))
+
+    assert "convolution" not in jax.jit(lambda: both_ways("cpu")).lower().as_text()
+    chex.assert_trees_all_close(*jax.jit(lambda: (both_ways("cpu"), both_ways("gpu")))(), atol=5e-5)

@@ -28,6 +28,9 @@ def test_strips_change_neither_values_nor_gradients(block, monkeypatch):
     whole = run()
     monkeypatch.setattr("dn50_jax.layers.strips.STRIP_VALUES", 1)
     chex.assert_trees_all_close(run(), whole, atol=1e-6)
+    monkeypatch.setattr("dn50_jax.layers.strips.STRIP_VALUES", 2**30)
+    monkeypatch.setattr("dn50_jax.layers.strips.WIDE", 1)
+    chex.assert_trees_all_close(run(), whole, atol=1e-6)
 
 
 @pytest.mark.parametrize("height", [1, 7, 24, 61, 122])
