@@ -28,8 +28,6 @@ def our_step(name, patches, precision):
     from dn50_jax.sharding import data_mesh, split_batch
     from dn50_jax.training.step import Stepper
 
-    # As the training command does.
-    reuse_freed_memory()
     jax.config.update("jax_default_matmul_precision", "highest")
     config, mesh = configure(name.lower()), data_mesh(jax.devices()[:1])
     phase = Phase(patches.shape[1], BATCH, 100)
@@ -67,10 +65,10 @@ def their_step(name, patches, precision, channels_last):
     return step, lambda: DEVICE == "cuda" and torch.cuda.max_memory_allocated()
 
 
-def measure(make_step, keeps_memory, *arguments):
+def measure(make_step, *arguments):
     """The median seconds of a step, and the GiB at peak: the device's, or else the process's."""
-    if keeps_memory:
-        reuse_freed_memory()
+    # The training command does this, so PyTorch gets it too.
+    reuse_freed_memory()
     step, device_peak = make_step(*arguments)
     _, *times = (seconds(step) for _ in range(STEPS))
     status = Path("/proc/self/status").read_text()
@@ -89,7 +87,7 @@ def step(options):
     for name in options.networks or NETWORKS:
         side = 64 if name == "SwinIR" else 128
         patches = np.random.default_rng(0).integers(0, 256, (BATCH, side, side, 3), np.uint8)
-        given = options.keep_memory, name, patches, options.precision
+        given = name, patches, options.precision
         time, memory = alone(our_step, *given)
         their_time, their_memory = min(alone(their_step, *given, last) for last in (False, True))
         yield {

@@ -8,6 +8,7 @@ from flax import nnx
 from jaxtyping import Array
 
 from dn50_jax.layers.base import Layer
+from dn50_jax.layers.fusion import stored
 from dn50_jax.layers.parameters import named_parameters
 
 
@@ -26,13 +27,12 @@ class Stack(Layer):
 
         def apply_block(x: Array, row: Any) -> tuple[Array, None]:
             parameters, arguments = row
+            if self.mode.on_cpu:
+                # A matrix is copied for its product anyway.
+                parameters = jax.tree.map(lambda p: stored(p) if p.ndim == 1 else p, parameters)
             return nnx.merge(graph, parameters)(x, *shared, **arguments), None
 
-        step: Callable[..., Any] = apply_block
-        if self.mode.remat or (self.mode.training and self.mode.on_cpu):
-            # A CPU repeats elementwise work as fast as it would fetch the stored results.
-            policy = None if self.mode.remat else jax.checkpoint_policies.dots_saveable
-            step = jax.checkpoint(apply_block, prevent_cse=False, policy=policy)
+        step = jax.checkpoint(apply_block, prevent_cse=False) if self.mode.remat else apply_block
         return jax.lax.scan(step, x, (stacked, per_block), length=self.depth)[0]
 
 

@@ -1,6 +1,7 @@
 """The one attention within windows, which six networks share."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
@@ -45,10 +46,22 @@ class WindowAttention(Layer):
 
     @jax.named_scope("window_attention")
     def __call__(self, x: Features, shift: Array) -> Features:
-        """Zeros pad x to whole windows, and take part in the attention."""
+        """`shift` is 0 or half a window. Zeros pad x to whole windows, and take part."""
         window, padded = self.window, pad_to_multiple(x, self.window, "constant")
         batch, height, width, _ = padded.shape
-        tokens = windows.partition(jnp.roll(padded, -shift, (1, 2)), window)
+
+        def either_way(move: Callable[..., Array], given: Array) -> Array:
+            """Two fixed rolls are several times faster than one by a traced distance."""
+            shifted, plain = (functools.partial(move, by=by) for by in (window // 2, 0))
+            return jax.lax.cond(shift > 0, shifted, plain, given)
+
+        def cut(image: Features, by: int) -> Windows:
+            return windows.partition(jnp.roll(image, -by, (1, 2)), window)
+
+        def join(parts: Windows, by: int) -> Features:
+            return jnp.roll(windows.reassemble(parts, window, height, width), by, (1, 2))
+
+        tokens = either_way(cut, padded)
         labels = jnp.tile(windows.region_labels(height, width, window, shift), (batch, 1))
         bias = self.table[...].T[:, windows.relative_index(window)]
 
@@ -59,8 +72,7 @@ class WindowAttention(Layer):
             return self.proj(attend_in_windows(queries, keys, values, masked, self.mode))
 
         attended = in_chunks(attend, (tokens, labels), bias.size + 3 * tokens[0].size, self.mode)
-        rolled = windows.reassemble(attended, window, height, width)
-        return jnp.roll(rolled, shift, (1, 2))[:, : x.shape[1], : x.shape[2]]
+        return either_way(join, attended)[:, : x.shape[1], : x.shape[2]]
 
 
 class IndexedWindowAttention(WindowAttention):

@@ -1,0 +1,27 @@
+"""Keeps XLA's CPU backend from fusing where that is slower."""
+
+from typing import Any, TypeVar
+
+import jax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+Tree = TypeVar("Tree")
+
+
+@jax.custom_vjp
+def stored(arrays: Tree) -> Tree:
+    """The same values, written out before they are read. So are their gradients.
+
+    A loop that has a dynamic slice or a padding fused into it runs up to eight times slower, and
+    `optimization_barrier` is gone by the time XLA fuses. A call that it may not inline is not.
+    """
+    with set_xla_metadata(inlineable="false"):
+        return _copied(arrays)
+
+
+@jax.jit
+def _copied(arrays: Any) -> Any:
+    return jax.tree.map(lambda x: x * 1, arrays)
+
+
+stored.defvjp(lambda arrays: (stored(arrays), None), lambda _, cotangents: (stored(cotangents),))
