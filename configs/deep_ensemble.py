@@ -22,6 +22,7 @@ from dn50_jax.recipe import (
 )
 
 STEPS, BATCHES = (92_000, 64_000, 48_000, 36_000, 36_000, 24_000), (8, 5, 4, 2, 1, 1)
+TILES = (256, 48), (384, 64), (512, 96)
 
 
 def run(name, architecture, phases, **changes):
@@ -49,7 +50,7 @@ ensemble = run(
     trainable=("fuser.*",),
     objective=Supervised(((Loss("l1"), Loss("l2"), Loss("high_frequency")),)),
 )
-tilings = tuple(Tiling(*sizes, "uniform") for sizes in ((256, 48), (384, 64), (512, 96)))
+tilings = tuple(Tiling(size, overlap, "uniform", fallbacks=(size,)) for size, overlap in TILES)
 plan = InferencePlan((Member("ensemble", tilings=tilings, self_ensemble=8),))
 
 recipe = Recipe(runs=(*members, ensemble), inference=plan)

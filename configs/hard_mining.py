@@ -42,6 +42,6 @@ hard = replace(
     phases=(Phase(patch=256, batch=16, steps=50_000),),
     schedule=Schedule(1e-6, "constant"),
 )
-member = Member("hard", tilings=(Tiling(256, 50, "uniform"),), self_ensemble=8)
+member = Member("hard", tilings=(Tiling(256, 50, "uniform", fallbacks=(256,)),), self_ensemble=8)
 
 recipe = Recipe(runs=(general, hard), inference=InferencePlan((member,)))

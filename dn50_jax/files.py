@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from dn50_jax.errors import UserError
 def as_path(location: str | os.PathLike[str]) -> Path:
     """A local path, or for `gs://` one with the same methods."""
     if not is_remote(location):
+        check_local(Path(location))
         return Path(os.path.expanduser(location))
     import fsspec.config
     from etils import epath
@@ -25,6 +27,12 @@ def as_path(location: str | os.PathLike[str]) -> Path:
     except ImportError:
         raise UserError(f"{location} needs the gcs extra: pip install 'dn50_jax[gcs]'") from None
     return cast(Path, epath.Path(location))
+
+
+def check_local(path: Path) -> None:
+    """A Path reads an address as a folder called `gs:`, and would write there."""
+    if address := re.match(r"(\w\w+):/(.*)", path.as_posix()):
+        raise UserError(f"{address[1]}://{address[2]} cannot be used here; give a local path")
 
 
 def is_remote(location: str | os.PathLike[str]) -> bool:
@@ -78,5 +86,5 @@ def append(path: Path, content: bytes) -> None:
 
 def remove_partial_files(folder: Path) -> None:
     """Those that `replacing` had no chance to remove, because its process was killed."""
-    for partial in folder.rglob(f".{'[0-9a-f]' * 32}.partial"):
+    for partial in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
         partial.unlink()

@@ -70,6 +70,10 @@ def own_share(items: Sequence[T]) -> Sequence[T]:
     return items[jax.process_index() :: jax.process_count()]
 
 
+def longest_share(count: int) -> int:
+    return -(-count // jax.process_count())
+
+
 def gather(value: Any) -> list[Any]:
     """Every process's plain data, in order. It waits for them all."""
     if jax.process_count() == 1:
@@ -101,3 +105,8 @@ def together(work: Callable[[], T]) -> T:
 def on_leader(work: Callable[[], object]) -> None:
     """Runs `work` on one process, while the others wait for it."""
     together(work if is_leader() else lambda: None)
+
+
+def ask_leader(question: Callable[[], T]) -> T:
+    """One answer, in plain data, for all. A shared disk may show other hosts an older state."""
+    return gather(together(question if is_leader() else lambda: None))[0]

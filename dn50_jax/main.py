@@ -13,6 +13,7 @@ from dn50_jax.console import command_line, log
 from dn50_jax.errors import UserError
 from dn50_jax.files import as_path
 from dn50_jax.runtime import prepare_command
+from dn50_jax.user_code import run_file
 
 OVERRIDE = "--config."
 DEMO_NOTICE = "Demo scale: tiny networks on the packaged photographs. Give --data to train in full."
@@ -46,6 +47,9 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("--dry-run", action="store_true", help="check and print the plan only")
     parser.add_argument("--distributed", action="store_true", help="join the other hosts' commands")
+    parser.add_argument(
+        "--networks", action="append", type=Path, help="a Python file that registers your own"
+    )
     options = parser.parse_args([word for word in arguments if not word.startswith(OVERRIDE)])
     options.overrides = [w.removeprefix(OVERRIDE) for w in arguments if w.startswith(OVERRIDE)]
     if "" in (options.data or ()):
@@ -62,6 +66,8 @@ def _run(options: argparse.Namespace) -> int:
     from dn50_jax.training.overrides import load_recipe, override
     from dn50_jax.training.scaling import at_demo_scale, left_out_of_demo
 
+    for path in options.networks or ():
+        run_file(path, "file of networks")
     published, is_demo = load_recipe(options.config), not options.data
     recipe = override(at_demo_scale(published) if is_demo else published, options.overrides)
     uses = [run.data for run in recipe.runs]
@@ -71,7 +77,7 @@ def _run(options: argparse.Namespace) -> int:
     )
 
     from dn50_jax import hosts
-    from dn50_jax.training.loop import Stopped
+    from dn50_jax.training.stopping import Stopped
     from dn50_jax.training.trainer import dry_run, train
 
     if is_demo:

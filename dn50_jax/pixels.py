@@ -1,6 +1,7 @@
 """Pictures as arrays: HW or HWC, and uint8, uint16 or floats with white at 1."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,6 +38,12 @@ def from_unit(floats: np.ndarray, dtype: np.dtype) -> np.ndarray:
         floats *= np.iinfo(dtype).max
         np.rint(floats, out=floats)
     return floats.astype(dtype, copy=False)
+
+
+def middle(pixels: Any, side: int) -> np.ndarray:
+    """A copy of the central square, or of as much of it as there is."""
+    top, left = (max(0, length - side) // 2 for length in pixels.shape[:2])
+    return pixels[top : top + side, left : left + side].copy()
 
 
 def is_grey(color: np.ndarray) -> bool:

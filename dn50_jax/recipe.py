@@ -151,7 +151,7 @@ class Supervised:
     losses: Annotated[
         tuple[Annotated[tuple[Loss, ...], Field(min_length=1)], ...], Field(min_length=1)
     ] = ((Loss("l1"),),)
-    # The number of equal turns that the run is divided into.
+    # The number of equal turns that the run is divided into: at least one for each entry.
     turns: PositiveInt = 1
     kind: Literal["supervised"] = "supervised"
     # Also apply the losses to a network's intermediate images.
@@ -248,7 +248,7 @@ class Run:
     ema: Decay = 0.0
     # Recompute each block in the backward pass, to save memory.
     remat: bool = False
-    # Split each device's batch into at most this many equal parts, run in turn.
+    # Run each device's batch in at least this many equal parts, or else patch by patch.
     accumulation: PositiveInt = 1
     # Divide the parameters, moments and average among the devices, instead of copying them.
     shard_state: bool = False
@@ -262,6 +262,8 @@ class Run:
     def __post_init__(self) -> None:
         if self.data.holds == "noisy" and not isinstance(self.objective, ScoreMatching):
             raise ValueError("only score matching can learn from noisy images alone")
+        if self.data.holds != "clean" and self.noise != Noise(self.noise.sigma):
+            raise ValueError("these images have noise of their own, so `noise` would do nothing")
         if self.model is None and self.start is None:
             raise ValueError("a run needs a model, or weights to start from")
         if self.data.hardest and self.start is None:

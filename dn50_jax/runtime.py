@@ -33,7 +33,7 @@ def reuse_freed_memory() -> None:
     It works only before any thread starts, so the commands call it first and the library never.
     """
     if platform.libc_ver()[0] == "glibc":
-        for option, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1), (M_ARENA_MAX, 1)):
+        for option, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, -1), (M_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(option, value)
 
 

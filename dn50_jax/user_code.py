@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ def run_file(path: Path, kind: str) -> dict[str, Any]:
     try:
         return runpy.run_path(str(path))
     except (TypeError, ValueError, SyntaxError, NameError, ImportError) as error:
-        raise UserError(f"{path} is not a valid {kind}: {error}") from None
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f" (line {frame.lineno})" for frame in frames if frame.filename == str(path)]
+        raise UserError(f"{path} is not a valid {kind}: {error}{''.join(lines[-1:])}") from None
     finally:
         sys.path.remove(folder)

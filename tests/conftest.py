@@ -36,3 +36,11 @@ def reference_data():
 @pytest.fixture(autouse=True)
 def fresh_trace_counts():
     chex.clear_trace_counter()
+
+
+@pytest.fixture
+def optimized():
+    """For the tests whose time goes into running a network, and not into compiling it."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)

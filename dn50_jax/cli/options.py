@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from dn50_jax.errors import UserError
+from dn50_jax.files import check_local
 
 WEIGHTS_HELP = "A published name, an exported file, a work directory or a PyTorch checkpoint."
 
@@ -34,6 +35,7 @@ def check_result_path(path: Path | None, *suffixes: str) -> None:
     """Refuses, before the work, a path that cannot be written or is some other kind of file."""
     if path is None:
         return
+    check_local(path)
     if path.is_dir() or not next(folder for folder in path.parents if folder.exists()).is_dir():
         raise UserError(f"{path} cannot be written as a file; choose another path")
     if path.suffix.lower() not in suffixes:

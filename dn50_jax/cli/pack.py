@@ -14,7 +14,7 @@ def pack(
 ) -> None:
     """Pack images losslessly, so that a crop reads only its own pixels. Run it again to go on."""
     from dn50_jax.data import packing
-    from dn50_jax.data.sources import full_size_images
+    from dn50_jax.data.layouts import full_size_images
     from dn50_jax.files import as_path
 
     images = dict.fromkeys(image for location in inputs for image in full_size_images(location))

@@ -31,8 +31,8 @@ def select(
 ) -> None:
     """List the large, sharp and varied images, for training."""
     from dn50_jax.data import selection
+    from dn50_jax.data.layouts import full_size_images, is_held_out
     from dn50_jax.data.listing import LIST_SUFFIX, write_list
-    from dn50_jax.data.scanning import scan
     from dn50_jax.data.selection.sheet import render_sheet
     from dn50_jax.recipe import Selection
 
@@ -45,7 +45,8 @@ def select(
     settings = Selection(count, min_side, best_share, clusters, encoder)
 
     # Sources may overlap, and an image should count once.
-    images = list(dict.fromkeys(image for source in sources for image in scan(source)))
+    found = dict.fromkeys(image for source in sources for image in full_size_images(source))
+    images = [image for image in found if not is_held_out(image)]
     outcome = selection.select(images, settings)
     write_list(output, outcome.kept)
     write_atomically(sheet, render_sheet(outcome, settings))

@@ -67,7 +67,9 @@ def ensemble(
 
 
 def _check_spared(source: str, output: Path) -> None:
-    path = Path(source) / "model.safetensors" if Path(source).is_dir() else Path(source)
+    from dn50_jax.weights.loading import EXPORT_NAME
+
+    path = Path(source) / EXPORT_NAME if Path(source).is_dir() else Path(source)
     if output.exists() and path.exists() and output.samefile(path):
         raise UserError(f"{output} is the checkpoint itself; choose another output")
 

@@ -20,7 +20,9 @@ class NoisyImage(StoredImage):
         return cls(noisy.name, noisy.height, noisy.width, noisy, clean)
 
     def read(self) -> np.ndarray:
-        return np.dstack([image.read() for image in (self.noisy, self.clean) if image])
+        """With 16 bits, since rounding to 8 would change faint noise."""
+        parts = (image.read_deep() for image in (self.noisy, self.clean) if image)
+        return np.dstack([p * np.uint16(257) if p.dtype == np.uint8 else p for p in parts])
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -17,8 +17,8 @@ from dn50_jax.data.stored import StoredImage
 from dn50_jax.errors import UserError
 from dn50_jax.files import is_remote, remove_partial_files, replacing, write_atomically
 
-# About a hundred 2K photographs, and under a gigabyte.
-SHARD_PIXELS = 300_000_000
+# A shard has this many at least, and more where that keeps all shards open at once in training.
+SHARD_PIXELS = 100_000_000
 # Each tile is compressed on its own, so that it can be read on its own.
 WRITER_OPTIONS = "group_size:1,zstd:1"
 
@@ -46,9 +46,10 @@ def pack(images: Sequence[StoredImage], folder: Path, workers: int | None = None
 
 def _plan(images: Sequence[StoredImage]) -> dict[str, list[StoredImage]]:
     groups: dict[int, list[StoredImage]] = {}
-    pixels = 0
+    pixels, total = 0, sum(image.area for image in images)
+    size = max(SHARD_PIXELS, total // packed.MAX_OPEN_SHARDS + 1)
     for image in images:
-        groups.setdefault(pixels // SHARD_PIXELS, []).append(image)
+        groups.setdefault(pixels // size, []).append(image)
         pixels += image.area
 
     def name(number: int, group: list[StoredImage]) -> str:

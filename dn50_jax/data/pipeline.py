@@ -19,11 +19,12 @@ from dn50_jax.errors import UserError
 from dn50_jax.recipe import Augment, Phase
 
 # Files that outgrow the cache give several patches for each decode, with this many in turn.
-OPEN_IMAGES, MAX_PATCHES_PER_DECODE = 128, 32
+OPEN_IMAGES = 128
+MIN_PATCHES_PER_DECODE, MAX_PATCHES_PER_DECODE = 8, 32
 
 
 class Batch(NamedTuple):
-    # uint8 and NHWC. Pairs have six channels: the noisy patch, then the clean one.
+    # NHWC: uint8, or uint16 with noise of their own. Pairs have six channels, the noisy first.
     patches: np.ndarray
     # Of each patch's own noise: 0 for a clean one.
     sigma: np.ndarray
@@ -52,13 +53,13 @@ def batches(
     places: Sequence[int] | None = None,
 ) -> grain.MapDataset:
     """The phase's batches, one for each step: whole, or just these places in them."""
+    own = range(phase.batch) if places is None else places
     streams = [
         _Stream(
-            large_enough(pools, patch, augment), patch, phase.batch, augment, (*seed, n), reader
+            large_enough(pools, size, augment), size, phase, len(own), augment, (*seed, n), reader
         )
-        for n, patch in enumerate(phase.patches)
+        for n, size in enumerate(phase.patches)
     ]
-    own = range(phase.batch) if places is None else places
 
     def batch(step: int) -> Batch:
         # Each round of steps has every size once.
@@ -81,11 +82,13 @@ class _Stream:
         self,
         pools: Sequence[Pool],
         size: int,
-        batch: int,
+        phase: Phase,
+        own_places: int,
         augment: Augment,
         seed: tuple[int, ...],
         reader: Reader,
     ) -> None:
+        batch = phase.batch
         self._pools, self._size, self._augment = pools, size, augment
         self._batch, self._seed, self._reader = batch, seed, reader
         seeds = np.random.SeedSequence(seed).generate_state(len(pools)).tolist()
@@ -103,9 +106,12 @@ class _Stream:
         if not (self._keeps_images or augment.whole):
             # No more patches than an image has pixels for, which also bounds their memory.
             room = statistics.fmean(image.area for image in files) / (size * augment.reduction) ** 2
-            self._per_visit = max(1, min(MAX_PATCHES_PER_DECODE, round(room)))
-            self._lanes = batch * max(2, math.ceil(OPEN_IMAGES / batch))
-            self._visit = shared_cache(self._visit, 2 * self._lanes)  # type: ignore[method-assign]
+            # And few enough that a short phase still meets most of the images.
+            share = max(MIN_PATCHES_PER_DECODE, phase.steps * batch // len(files))
+            self._per_visit = max(1, min(MAX_PATCHES_PER_DECODE, round(room), share))
+            turns = max(2, math.ceil(OPEN_IMAGES / batch))
+            self._lanes = batch * turns
+            self._visit = shared_cache(self._visit, 2 * turns * own_places)  # type: ignore[method-assign]
 
     def patch(self, step: int, place: int) -> tuple[np.ndarray, float]:
         drawn, lane = divmod(step * self._batch + place, self._lanes)

@@ -12,13 +12,15 @@ from dn50_jax.data.derived import NoisyImage
 from dn50_jax.data.stored import Pixels, StoredImage
 from dn50_jax.errors import UserError
 from dn50_jax.noise_level import estimate_sigma
-from dn50_jax.pixels import is_grey
+from dn50_jax.pixels import is_grey, middle
 
 CACHE_BYTES = 3 * 2**30
 
 
 def decoded_bytes(image: StoredImage) -> int:
-    return image.area * (6 if isinstance(image, NoisyImage) and image.clean else 3)
+    if isinstance(image, NoisyImage):
+        return image.area * (12 if image.clean else 6)
+    return image.area * 3
 
 
 def shared_cache(function: Callable[..., Any], size: int, size_of: Any = None) -> Any:
@@ -60,18 +62,13 @@ class Reader:
     def own_noise(self, images: Sequence[StoredImage]) -> tuple[list[float], bool]:
         """The σ of each noisy image, and whether any is grey."""
         visits = (self.first_readable(images, index, keep=False) for index in range(len(images)))
-        found = [(sigma, is_grey(_middle(sites[0], 64)[..., :3])) for sites, sigma in visits]
+        found = [(sigma, is_grey(middle(sites[0], 64)[..., :3])) for sites, sigma in visits]
         return [sigma for sigma, _ in found], any(grey for _, grey in found)
 
     def center_crops(self, images: Sequence[StoredImage], size: int) -> np.ndarray | None:
         """One batch of the middles of the images, as large as at least half of them allow."""
-        crops = [_middle(site, size) for image in images for site in self.sites(image)]
+        crops = [middle(site, size) for image in images for site in self.sites(image)]
         if not crops:
             return None
         size = sorted(min(crop.shape[:2]) for crop in crops)[len(crops) // 2]
-        return np.stack([_middle(crop, size) for crop in crops if min(crop.shape[:2]) >= size])
-
-
-def _middle(pixels: Pixels, size: int) -> np.ndarray:
-    top, left = (max(0, side - size) // 2 for side in pixels.shape[:2])
-    return pixels[top : top + size, left : left + size].copy()
+        return np.stack([middle(crop, size) for crop in crops if min(crop.shape[:2]) >= size])

@@ -47,7 +47,11 @@ def _listed(path: Path) -> list[StoredImage]:
     for location, name in entries:
         if not (name in collection(location) if name else as_path(location).exists()):
             raise UserError(f"{path} lists {name or location}, which does not exist")
-    files = {Path(location).as_posix(): as_path(location) for location, name in entries if not name}
+    paths = [as_path(location) for location, name in entries if not name]
+    # Named as in their common folder, so that what lies above it means nothing.
+    levels = map(set, zip(*(file.parent.parts for file in paths), strict=False))
+    depth = max(0, len(list(itertools.takewhile(lambda names: len(names) == 1, levels))) - 1)
+    files = {"/".join(file.parts[depth:]): file for file in paths}
     members = [collection(location)[name] for location, name in entries if name]
     return [*(_measured(files, path) if files else []), *members]
 

@@ -6,16 +6,16 @@ import hashlib
 import operator
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from dn50_jax.console import log
+from dn50_jax.data import layouts
 from dn50_jax.data.derived import NoisyImage
+from dn50_jax.data.pairs import pair_up
 from dn50_jax.data.scanning import scan
 from dn50_jax.data.stored import StoredImage
 from dn50_jax.errors import UserError
-from dn50_jax.inference.pairing import match_names
 from dn50_jax.photos import DEMO_PHOTO, PHOTOS
 from dn50_jax.recipe import Data, Source
 
@@ -25,12 +25,6 @@ MAX_VALIDATION_IMAGES = 32
 HOLD_BACK_ONE_IN = 20
 
 _NAMED = re.compile(r"([A-Za-z][\w-]*)=(.+)")
-_LOW_RESOLUTION = re.compile(r"(^|/)(\w+2K_(\w+_)?LR[^/]*|X[2348])/", re.IGNORECASE)
-_VALIDATION_SET = re.compile(
-    r"(^|/)(DIV2K_(valid|test)_HR|val1/HR|HR/val|tfds/[^/]+/validation)/", re.IGNORECASE
-)
-_OTHER_HELD_OUT = re.compile(r"(^|/)(DIV2K_(valid|test)[^/]*|val1)/", re.IGNORECASE)
-_LSDIR_IMAGE = re.compile(r"(^|/)\d{4}000/\d{7}\.png$")
 
 
 class Pool(NamedTuple):
@@ -56,7 +50,7 @@ class Catalog:
                     f"the recipe's source {source.name!r} is missing; "
                     f"add --data {source.name}=FOLDER"
                 )
-            images = _named_after(source.name, self.unnamed) or self.unnamed
+            images = layouts.named_after(source.name, self.unnamed) or self.unnamed
         return images if source.limit is None else by_lot(images)[: source.limit]
 
     def pools(self, data: Data, chosen: Sequence[Sequence[StoredImage]] = ()) -> list[Pool]:
@@ -75,8 +69,7 @@ class Catalog:
 
     def held_out(self, data: Data) -> Sequence[StoredImage]:
         """The images to validate on: pairs, where the data has them."""
-        has_pairs = data.holds == "pairs" and set(self.validation) <= self.partners.keys()
-        return self._as_held(self.validation, data) if has_pairs else self.validation
+        return self._as_held(self.validation, data) if data.holds == "pairs" else self.validation
 
     def _as_held(self, images: Sequence[StoredImage], data: Data) -> Sequence[StoredImage]:
         if data.holds == "noisy":
@@ -85,11 +78,15 @@ class Catalog:
             return [NoisyImage.of(self.partners[i], i) for i in images if i in self.partners]
         return images
 
-    def fingerprint(self) -> str:
+    def fingerprints(self) -> dict[str, str]:
         groups = [self.unnamed, *(self.named[name] for name in sorted(self.named))]
         groups += [list(self.partners.values())] if self.partners else []
-        listing = [[(i.file_name, i.height, i.width) for i in group] for group in groups]
-        return hashlib.sha256(ascii(listing).encode()).hexdigest()[:16]
+        return {"data": _fingerprint(groups), "validation": _fingerprint([self.validation])}
+
+
+def _fingerprint(groups: list[list[StoredImage]]) -> str:
+    listing = [[(i.file_name, i.height, i.width) for i in group] for group in groups]
+    return hashlib.sha256(ascii(listing).encode()).hexdigest()[:16]
 
 
 def demo_catalog() -> Catalog:
@@ -106,11 +103,14 @@ def build_catalog(arguments: Sequence[str], uses: Sequence[Data]) -> Catalog:
     given = groups.pop(VALIDATION, [])
     noisy = groups.pop(NOISY, []) if "pairs" in holds else []
     everything = list(dict.fromkeys(image for images in groups.values() for image in images))
-    partners = _pair_up(everything, noisy) if "pairs" in holds else {}
+    partners = pair_up(everything, noisy) if "pairs" in holds else {}
 
-    published = [image for image in everything if _VALIDATION_SET.search(image.name)]
+    if partners and not set(given) <= partners.keys():
+        raise UserError("pairs are validated on pairs; give a validation= within the clean folder")
+
+    published = [image for image in partners or everything if layouts.is_validation(image)]
     validation = by_lot(given or published)[:MAX_VALIDATION_IMAGES]
-    excluded = {*given, *published, *(i for i in everything if _OTHER_HELD_OUT.search(i.name))}
+    excluded = {*given, *filter(layouts.is_held_out, everything)}
     if holds == {"noisy"}:
         # Nothing can be scored against a noisy image.
         validation = validation if given else []
@@ -127,14 +127,6 @@ def build_catalog(arguments: Sequence[str], uses: Sequence[Data]) -> Catalog:
     return Catalog(groups, unnamed, validation, partners)
 
 
-def full_size_images(location: str) -> list[StoredImage]:
-    """Without the low-resolution copies that DIV2K and LSDIR come with."""
-    images = [image for image in scan(location) if not _LOW_RESOLUTION.search(image.name)]
-    if not images:
-        raise UserError(f"{location} holds no usable images: all are low-resolution copies")
-    return images
-
-
 def _scan_groups(arguments: Sequence[str], known: set[str]) -> dict[str, list[StoredImage]]:
     groups: dict[str, list[StoredImage]] = {}
     for argument in arguments:
@@ -143,40 +135,8 @@ def _scan_groups(arguments: Sequence[str], known: set[str]) -> dict[str, list[St
         if source and source not in known:
             choices = ", ".join(sorted(known))
             raise UserError(f"the recipe has no source {source!r}; it has {choices}")
-        groups.setdefault(source, []).extend(full_size_images(location))
+        groups.setdefault(source, []).extend(layouts.full_size_images(location))
     return groups
-
-
-def _pair_up(clean: list[StoredImage], noisy: list[StoredImage]) -> dict[StoredImage, StoredImage]:
-    def by_inner_name(images: Iterable[StoredImage]) -> dict[Path, StoredImage]:
-        names: dict[Path, StoredImage] = {}
-        for image in images:
-            if (other := names.setdefault(Path(*Path(image.name).parts[1:]), image)) != image:
-                raise UserError(f"{other.name} and {image.name} pair with the same file")
-        return names
-
-    is_noisy = set(noisy).__contains__
-    cleans, noisies = by_inner_name(i for i in clean if not is_noisy(i)), by_inner_name(noisy)
-    partners = {cleans[a]: noisies[b] for a, b in match_names(cleans, noisies).items()}
-    if not partners:
-        raise UserError(
-            "found no pairs; give --data clean=FOLDER and --data noisy=FOLDER, "
-            "with files named alike"
-        )
-    for first, second in partners.items():
-        if (first.height, first.width) != (second.height, second.width):
-            raise UserError(f"{first.name} and {second.name} differ in size; check the folders")
-    paired = {*partners, *partners.values()}
-    if alone := [image.name for image in (*clean, *noisy) if image not in paired]:
-        log.warning("%d files have no partner and are left out, such as %s", len(alone), alone[0])
-    return partners
-
-
-def _named_after(source: str, images: Sequence[StoredImage]) -> list[StoredImage]:
-    """Those in a folder named after the source, as `DIV2K_train_HR` is, or in LSDIR's layout."""
-    folder = re.compile(rf"(^|/){re.escape(source)}([-_ ][^/]*)?/", re.IGNORECASE)
-    patterns = (folder, _LSDIR_IMAGE) if source == "lsdir" else (folder,)
-    return [image for image in images if any(pattern.search(image.name) for pattern in patterns)]
 
 
 def by_lot(images: Sequence[StoredImage]) -> list[StoredImage]:

@@ -1,12 +1,15 @@
 """A training image, wherever it is kept."""
 
 import dataclasses
+import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar, Protocol
 
 import numpy as np
 
+from dn50_jax.errors import UserError
 from dn50_jax.files import is_remote, on_disk
 from dn50_jax.images import read_rgb
 
@@ -45,6 +48,10 @@ class StoredImage:
         """All of it, as 8-bit RGB. One that is broken raises a UserError."""
         raise NotImplementedError
 
+    def read_deep(self) -> np.ndarray:
+        """As `read`, but with 16 bits if it has them."""
+        return self.read()
+
     def sites(self) -> list[Pixels]:
         """The parts that patches may be cut from."""
         return [self.read()]
@@ -63,8 +70,17 @@ class ImageFile(StoredImage):
     path: Path
 
     def read(self) -> np.ndarray:
-        with on_disk(self.path) as path:
-            return read_rgb(path)
+        return self._decoded(read_rgb)
+
+    def read_deep(self) -> np.ndarray:
+        return self._decoded(functools.partial(read_rgb, keep_depth=True))
+
+    def _decoded(self, decode: Callable[[Path], np.ndarray]) -> np.ndarray:
+        try:
+            with on_disk(self.path) as path:
+                return decode(path)
+        except FileNotFoundError:
+            raise UserError(f"{self.path} is no longer there") from None
 
     def reference(self) -> tuple[str, ...]:
         return (os.fspath(self.path),)

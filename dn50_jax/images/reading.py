@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pyvips
-from PIL import BmpImagePlugin, ExifTags, Image, UnidentifiedImageError
+from PIL import BmpImagePlugin, ExifTags, Image
 
 from dn50_jax.console import log
 from dn50_jax.errors import UserError
@@ -49,7 +49,7 @@ def _remote_size(path: Path) -> tuple[int, int]:
     try:
         with fsspec.open(os.fspath(path), block_size=HEADER_BYTES) as file:
             return Image.open(file).size[::-1]
-    except (UnidentifiedImageError, Image.DecompressionBombError) as error:
+    except (OSError, Image.DecompressionBombError) as error:
         raise _unreadable(path, error) from None
 
 
@@ -64,9 +64,10 @@ def read_picture(path: Path) -> Picture:
     return Picture(pixels.reshape(image.height, image.width, image.bands), image)
 
 
-def read_rgb(path: Path) -> np.ndarray:
-    """Any readable picture as 8-bit RGB, without its alpha."""
-    color, _ = split_alpha(to_8_bits(read_picture(path).pixels))
+def read_rgb(path: Path, *, keep_depth: bool = False) -> np.ndarray:
+    """Any readable picture as RGB without its alpha, and by default with 8 bits."""
+    pixels = read_picture(path).pixels
+    color, _ = split_alpha(pixels if keep_depth else to_8_bits(pixels))
     return color if color.shape[-1] == 3 else color.repeat(3, -1)
 
 

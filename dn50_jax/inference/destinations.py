@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dn50_jax.errors import UserError
+from dn50_jax.files import check_local
 from dn50_jax.images import SUPPORTED, images_at
 from dn50_jax.inference.pairing import without_noise_tag
 
@@ -25,6 +26,7 @@ def plan_transfers(
     skip_existing: bool = False,
 ) -> list[Transfer]:
     """One file goes to the file `output`. Anything else is mirrored under the folder `output`."""
+    check_local(output)
     found = {path: images_at(path) for path in inputs}
     # A folder called sigma0.5 has no file type.
     names_a_file = output.suffix[1:2].isalpha() and not output.is_dir()

@@ -17,7 +17,7 @@ from dn50_jax.inference.overlapped import one_ahead
 from dn50_jax.inference.pairing import Pair
 from dn50_jax.inference.protocols import Protocol
 from dn50_jax.metrics import SSIM_WINDOW, psnr, ssim
-from dn50_jax.pixels import to_8_bits
+from dn50_jax.pixels import middle, to_8_bits
 
 if TYPE_CHECKING:
     from dn50_jax.inference.denoiser import Denoiser, Result
@@ -38,6 +38,8 @@ class Benchmark:
     blind: bool = False
 
     def __post_init__(self) -> None:
+        if len(set(map(tuple, hosts.gather([pair.name for pair in self.pairs])))) > 1:
+            raise UserError("the hosts have different pictures; give them all the same")
         # A score over part of a set would mislead, so every file is read before the long work.
         with ThreadPoolExecutor() as threads:
             hosts.together(lambda: list(threads.map(self._check, hosts.own_share(self.pairs))))
@@ -156,14 +158,9 @@ def _samples(benchmark: Benchmark, denoiser: "Denoiser", pairs: Sequence[Pair]) 
         output, border = to_8_bits(result.pixels), benchmark.protocol.border
         values = psnr(output, clean, border=border), ssim(output, clean, border=border)
         scored = Score(name, *values, psnr(noisy, clean, border=border), result.sigma, seconds)
-        return Sample(scored, to_8_bits(_middle(noisy)), _middle(output))
+        return Sample(scored, to_8_bits(middle(noisy, SAMPLE_SIDE)), middle(output, SAMPLE_SIDE))
 
     return (scoring.result() for _, scoring in one_ahead(score, denoised()))
-
-
-def _middle(pixels: np.ndarray) -> np.ndarray:
-    top, left = (max(0, side - SAMPLE_SIDE) // 2 for side in pixels.shape[:2])
-    return pixels[top : top + SAMPLE_SIDE, left : left + SAMPLE_SIDE].copy()
 
 
 def summary(benchmark: Benchmark, outcomes: Sequence[Outcome]) -> dict[str, Any]:

@@ -47,7 +47,7 @@ class Grid:
             raise UserError(f"an overlap of {self.overlap} needs a tile larger than {self.size}")
 
     def __str__(self) -> str:
-        sizes = " or ".join(map(str, (self.size, *self.fallbacks)))
+        sizes = " or ".join(map(str, dict.fromkeys((self.size, *self.fallbacks))))
         spacing = f"stride {self.stride}" if self.stride else f"overlap {self.overlap}"
         return f"tiles of {sizes}, {spacing}, {self.blend}" if self.size else "whole images"
 

@@ -44,7 +44,7 @@ def winograd(x: Features, kernel: Array) -> Features:
     padded = jnp.pad(x, margins)
     outputs = kernel.shape[-1]
     kernel = jnp.pad(kernel, [(0, 0)] * 3 + [(0, -outputs % PANEL if outputs > PANEL else 0)])
-    both_axes = np.kron(FROM_KERNEL, FROM_KERNEL).astype(np.float32)
+    both_axes = jnp.asarray(np.kron(FROM_KERNEL, FROM_KERNEL), jnp.float32)
     matrices = (both_axes @ kernel.reshape(9, -1)).reshape(SPAN**2, channels, -1)
 
     def band(top: Array) -> Features:

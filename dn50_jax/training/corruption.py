@@ -1,4 +1,4 @@
-"""Turns a batch of uint8 patches into training pairs, on the device."""
+"""Turns a batch of patches into training pairs, on the device."""
 
 from typing import NamedTuple
 
@@ -25,7 +25,8 @@ def make_pairs(batch: Batch, data: Data, noise: Noise, key: Array) -> Pairs:
     patches = jnp.asarray(batch.patches)
     if data.holds == "clean":
         return corrupt(patches, noise, key)
-    return Pairs(patches[..., :3] / 255, patches[..., -3:] / 255, jnp.asarray(batch.sigma))
+    patches /= jnp.iinfo(patches.dtype).max
+    return Pairs(patches[..., :3], patches[..., -3:], jnp.asarray(batch.sigma))
 
 
 def corrupt(patches: UInt8[Array, "batch height width 3"], noise: Noise, key: Array) -> Pairs:

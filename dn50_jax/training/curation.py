@@ -1,8 +1,10 @@
 """The steps between runs that narrow a run's data: selection, and the mining of hard patches."""
 
 import bisect
+import collections
 import itertools
 import json
+from collections.abc import Iterator, Sequence
 
 from dn50_jax import hosts
 from dn50_jax.console import log
@@ -13,6 +15,7 @@ from dn50_jax.files import write_atomically
 from dn50_jax.recipe import Run, Source
 from dn50_jax.training.job import Job
 from dn50_jax.training.mining import hardest_cells
+from dn50_jax.training.workdir import CHOICE_NAME
 
 
 def curated_pools(job: Job, run: Run) -> list[Pool]:
@@ -20,15 +23,19 @@ def curated_pools(job: Job, run: Run) -> list[Pool]:
     data = run.data
     if not (data.hardest or any(source.selection for source in data.sources)):
         return job.catalog.pools(data)
-    path = job.folder(run.name) / "chosen.json"
-    if not hosts.together(path.exists):
+    path = job.folder(run.name) / CHOICE_NAME
+    choice = hosts.ask_leader(lambda: path.exists() and json.loads(path.read_bytes()))
+    if not choice:
         choice = [_choose(job, run, source) for source in data.sources]
         hosts.on_leader(lambda: write_atomically(path, json.dumps(choice).encode()))
     side, unit, chosen = run.largest_patch, "patches" if data.hardest else "images", []
-    for source, kept in zip(data.sources, json.loads(path.read_bytes()), strict=True):
-        images = [image for image in job.catalog.images(source) if _key(image) in kept]
+    for source, kept in zip(data.sources, choice, strict=True):
+        corners = {
+            i: kept[key] for i, key in _keys(job.catalog.images(source)).items() if key in kept
+        }
+        images = list(corners)
         if data.hardest:
-            mined = (Cells(i.name, side, side, i, tuple(map(tuple, kept[_key(i)]))) for i in images)
+            mined = (Cells(i.name, side, side, i, tuple(map(tuple, corners[i]))) for i in images)
             # Once for each cell, so that all cells have the same chance.
             images = [image for image in mined for _ in image.corners]
         log.info("run %s: %s keeps %d %s", run.name, source.name, len(images), unit)
@@ -39,12 +46,13 @@ def curated_pools(job: Job, run: Run) -> list[Pool]:
 def _choose(job: Job, run: Run, source: Source) -> dict[str, list[tuple[int, int]]]:
     """The images to keep, and for mined ones the corners of their hard cells."""
     images = job.catalog.images(source)
+    keys = _keys(images)
     if source.selection:
         from dn50_jax.data.selection import select
 
-        images = select(images, source.selection).kept
+        images = select(images, source.selection, job.stop_if_asked).kept
     if not (share := run.data.hardest):
-        return {_key(image): [] for image in images}
+        return {keys[image]: [] for image in images}
 
     side = run.largest_patch
     images = by_lot([image for image in images if image.fits(side)])
@@ -54,11 +62,15 @@ def _choose(job: Job, run: Run, source: Source) -> dict[str, list[tuple[int, int
     images = images[: bisect.bisect(list(counts), wanted) + 1]
     network = job.starting_network(run).set_mode(precision=run.precision)
     corners: dict[str, list[tuple[int, int]]] = {}
-    for cell in hardest_cells(network, images, side, run.noise, share, job.reader):
-        corners.setdefault(_key(images[cell.image]), []).append((cell.top, cell.left))
+    for cell in hardest_cells(
+        network, images, side, run.noise, share, job.reader, job.stop_if_asked
+    ):
+        corners.setdefault(keys[images[cell.image]], []).append((cell.top, cell.left))
     return corners
 
 
-def _key(image: StoredImage) -> str:
-    """Without the outermost folder, which may be renamed."""
-    return f"{image.name.partition('/')[2]} {image.width}x{image.height}"
+def _keys(images: Sequence[StoredImage]) -> dict[StoredImage, str]:
+    """Names that survive a move of the folder. Namesakes are numbered."""
+    seen: collections.defaultdict[str, Iterator[int]] = collections.defaultdict(itertools.count)
+    names = (f"{i.name.partition('/')[2]} {i.width}x{i.height}" for i in images)
+    return {image: f"{name} {next(seen[name])}" for image, name in zip(images, names, strict=True)}

@@ -11,6 +11,7 @@ from dn50_jax.data.reader import Reader
 from dn50_jax.data.sources import Catalog
 from dn50_jax.models import Config, Network, configure
 from dn50_jax.recipe import Model, Recipe, Run
+from dn50_jax.training.stopping import Stopped
 from dn50_jax.weights.file_format import Trained
 from dn50_jax.weights.loading import load_weights
 from dn50_jax.weights.state_dict import with_config
@@ -26,9 +27,14 @@ class Job:
     catalog: Catalog
     workdir: Path
     mesh: Mesh
-    # Asked once after every step. All hosts get the same answer.
+    # Every host must ask equally often, and then all get the same answers.
     must_stop: Callable[[], bool]
     reader: Reader = dataclasses.field(default_factory=Reader)
+
+    def stop_if_asked(self) -> None:
+        """For the work between runs, which has nothing to save."""
+        if self.must_stop():
+            raise Stopped("stopped between runs")
 
     def folder(self, run_name: str) -> Path:
         return self.workdir / "runs" / run_name

@@ -28,7 +28,8 @@ def lease(path: Path) -> Iterator[None]:
 
     def keep_beating() -> None:
         while not released.wait(BEAT_SECONDS):
-            with contextlib.suppress(OSError):
+            # A bucket's client has errors of its own kinds, and the next beat may get through.
+            with contextlib.suppress(Exception):
                 if not holder().startswith(own):
                     log.error("another process has taken over %s", path.parent)
                     # Even a last save would now write into the other's run.
@@ -53,4 +54,6 @@ def lease(path: Path) -> Iterator[None]:
     finally:
         released.set()
         heart.join()
-        path.unlink()
+        with contextlib.suppress(Exception):
+            if holder().startswith(own):
+                path.unlink()

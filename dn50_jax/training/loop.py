@@ -26,6 +26,7 @@ from dn50_jax.training.job import Job
 from dn50_jax.training.journal import Journal
 from dn50_jax.training.losses.perceptual import load_classifier
 from dn50_jax.training.step import State, Stepper
+from dn50_jax.training.stopping import Stopped
 from dn50_jax.training.validation import Validator
 from dn50_jax.training.window import Window
 from dn50_jax.weights.file_format import Trained, Weights, save_weights
@@ -34,10 +35,6 @@ MAX_SKIPPED_IN_A_ROW = 20
 VALIDATION_SIDE = 256
 # The images whose noise is taken to span that of all noisy data.
 SIGMA_SAMPLES = 32
-
-
-class Stopped(Exception):
-    """Training was asked to stop, and has saved."""
 
 
 class Loop:
@@ -151,7 +148,9 @@ class Loop:
         patience, target = self.run.patience, self.run.target_psnr
         if self.best.psnr is None or step % self.job.recipe.validate_every:
             return False
-        has_stalled = patience is not None and step - self.best.step > patience * self.run.steps
+        has_stalled = patience is not None and step - self.best.step >= max(
+            1, patience * self.run.steps
+        )
         return has_stalled or (target is not None and self.best.psnr >= target)
 
     def _announce(self, step: int, values: dict[str, float]) -> None:

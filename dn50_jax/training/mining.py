@@ -1,7 +1,7 @@
 """Finds the patches on which a network does worst."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -36,8 +36,12 @@ def hardest_cells(
     noise: Noise,
     share: float,
     reader: Reader,
+    pause: Callable[[], None],
 ) -> list[Cell]:
-    """Cuts the images into squares, and returns that share of them with the largest L1 error."""
+    """Cuts the images into squares, and returns that share of them with the largest L1 error.
+
+    Every host calls `pause` equally often along the way.
+    """
     mesh, (blueprint, parameters) = data_mesh(), take_apart(network)
 
     def errors(parameters: Parameters, patches: jax.Array) -> jax.Array:
@@ -50,7 +54,7 @@ def hardest_cells(
     measure = jax.jit(on_each_device(errors, mesh, (COPIED, SPLIT), SPLIT))
     parameters, size = copy_to_all(parameters, mesh), CELLS_PER_DEVICE * mesh.size
     scored: list[tuple[float, Cell]] = []
-    cells = _own_cells(images, side, reader)
+    cells = _own_cells(images, side, reader, pause)
     while group := list(itertools.islice(cells, size)):
         patches = np.stack([patch for _, patch in (group * size)[:size]])
         values = np.asarray(measure(parameters, split_batch(patches, mesh))).tolist()
@@ -60,16 +64,17 @@ def hardest_cells(
 
 
 def _own_cells(
-    images: Sequence[StoredImage], side: int, reader: Reader
+    images: Sequence[StoredImage], side: int, reader: Reader, pause: Callable[[], None]
 ) -> Iterator[tuple[Cell, np.ndarray]]:
     def read(number: int) -> list[Pixels]:
-        return reader.sites(images[number])
+        return reader.sites(images[number]) if number < len(images) else []
 
-    numbers = hosts.own_share(range(len(images)))
+    numbers = hosts.own_share(range(hosts.longest_share(len(images)) * jax.process_count()))
     with progress_bar() as bar:
         for number, reading in bar.track(
             one_ahead(read, numbers), len(numbers), description="mining"
         ):
+            pause()
             for site in reading.result():
                 corners = (range(0, length - side + 1, side) for length in site.shape[:2])
                 for top, left in itertools.product(*corners):

@@ -44,6 +44,8 @@ def check(recipe: Recipe, catalog: Catalog, mesh: Mesh, *, is_dry: bool) -> list
         config = config_of(run.model) if run.model else known[f"{run.start}"]
         _check_starts(run, config.declare(), known)
         lines += _check_run(run, config, catalog, mesh, trace=is_dry)
+        if (run.patience is not None or run.target_psnr) and not catalog.validation:
+            log.warning("run %s cannot stop early, with no images to validate on", run.name)
         if not is_dry:
             _fetch_models(run, catalog)
         known[run.name] = config
@@ -54,8 +56,9 @@ def abstract_step(stepper: Stepper, batch: int, patch: int) -> tuple:
     """The shapes of a step's arguments."""
     run = stepper.run
     channels = 6 if run.data.holds == "pairs" else 3
+    dtype = np.uint8 if run.data.holds == "clean" else np.uint16
     shapes = Batch(
-        jax.ShapeDtypeStruct((batch, patch, patch, channels), np.uint8),  # type: ignore[arg-type]
+        jax.ShapeDtypeStruct((batch, patch, patch, channels), dtype),  # type: ignore[arg-type]
         jax.ShapeDtypeStruct((batch,), np.float32),  # type: ignore[arg-type]
     )
     classifiers = {loss.kind: VGGFeatures() for loss in run.losses if loss.is_perceptual}

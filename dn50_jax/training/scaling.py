@@ -95,11 +95,16 @@ def for_devices(run: Run, devices: int) -> Run:
 
     The rate grows by the square root of the factor by which the run's steps fall.
     """
-
-    def fit(phase: Phase) -> Phase:
-        batch = phase.batch + -phase.batch % devices
-        return replace(phase, batch=batch, steps=math.ceil(phase.steps * phase.batch / batch))
-
-    fitted = replace(run, phases=tuple(map(fit, run.phases)))
+    pairs = zip(run.phases, with_even_batches(run, devices).phases, strict=True)
+    phases = (
+        replace(new, steps=math.ceil(old.steps * old.batch / new.batch)) for old, new in pairs
+    )
+    fitted = replace(run, phases=tuple(phases))
     rate = run.schedule.rate * math.sqrt(run.steps / fitted.steps)
     return replace(fitted, schedule=replace(run.schedule, rate=rate))
+
+
+def with_even_batches(run: Run, devices: int) -> Run:
+    """For a run that was begun on other devices: its steps and rate stay as they were."""
+    phases = (replace(phase, batch=phase.batch + -phase.batch % devices) for phase in run.phases)
+    return replace(run, phases=tuple(phases))

@@ -3,7 +3,6 @@
 import copy
 import fnmatch
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -166,7 +165,8 @@ class Stepper:
             return metrics["loss"] + metrics.get("discriminator_loss", 0), metrics
 
         key = jax.random.fold_in(context.key, jax.lax.axis_index(BATCH_AXIS))
-        parts = math.gcd(self.run.accumulation, len(jax.tree.leaves(examples)[0]))
+        size = len(jax.tree.leaves(examples)[0])
+        parts = next((n for n in range(self.run.accumulation, size) if size % n == 0), size)
         if parts == 1:
             return jax.lax.pmean(gradients(learners, examples, key), BATCH_AXIS)
 

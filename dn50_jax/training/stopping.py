@@ -11,9 +11,13 @@ import jax
 from jax.experimental import multihost_utils
 
 
+class Stopped(Exception):
+    """Training was asked to stop, and has saved."""
+
+
 @contextlib.contextmanager
 def stop_requests() -> Iterator[Callable[[], bool]]:
-    """Yields the question to ask after each step. A second Ctrl-C does not wait for the save."""
+    """Yields the question to ask between steps. A second Ctrl-C does not wait for the save."""
     requested, steps, is_alone = threading.Event(), itertools.count(), jax.process_count() == 1
 
     def request_stop(number: int, frame: object) -> None:

@@ -14,9 +14,9 @@ from dn50_jax.sharding import data_mesh
 from dn50_jax.training.job import Job
 from dn50_jax.training.loop import Loop
 from dn50_jax.training.preflight import check
-from dn50_jax.training.scaling import for_devices, in_steps
+from dn50_jax.training.scaling import for_devices, in_steps, with_even_batches
 from dn50_jax.training.stopping import stop_requests
-from dn50_jax.training.workdir import claim
+from dn50_jax.training.workdir import claim, devices_at_first
 from dn50_jax.weights.file_format import Weights, save_weights
 from dn50_jax.weights.loading import EXPORT_NAME
 
@@ -31,14 +31,17 @@ def train(recipe: Recipe, catalog: Catalog, workdir: Path) -> Path:
     """Trains, or resumes, every run, and returns the exported file. Every host must call it."""
     enable_compilation_cache()
     mesh, exported = data_mesh(jax.devices()), workdir / EXPORT_NAME
-    recipe = hosts.together(lambda: _fitted(recipe, catalog, mesh.size))
+    devices = hosts.ask_leader(lambda: devices_at_first(workdir)) or mesh.size
+    planned = hosts.together(lambda: _fitted(recipe, catalog, devices))
+    runs = tuple(with_even_batches(run, mesh.size) for run in planned.runs)
+    recipe = dataclasses.replace(planned, runs=runs)
     plan = hosts.together(lambda: check(recipe, catalog, mesh, is_dry=False))
-    with claim(workdir, recipe, catalog.fingerprint()), stop_requests() as must_stop:
+    with claim(workdir, planned, catalog.fingerprints(), devices), stop_requests() as must_stop:
         for line in plan:
             log.info("%s", line)
         job = Job(recipe, catalog, workdir, mesh, must_stop)
         for run in recipe.runs:
-            if not job.final_weights(run.name).exists():
+            if not hosts.ask_leader(job.final_weights(run.name).exists):
                 Loop(job, run).train()
         hosts.on_leader(lambda: save_weights(_planned_weights(job), exported))
     return exported

@@ -8,7 +8,7 @@ from dn50_jax.layers.blueprint import Blueprint, Parameters
 from dn50_jax.metrics import psnr
 from dn50_jax.noise import add_noise
 from dn50_jax.noise_level import estimate_sigma
-from dn50_jax.pixels import from_unit, to_unit
+from dn50_jax.pixels import from_unit, to_8_bits, to_unit
 from dn50_jax.recipe import Noise
 from dn50_jax.sharding import COPIED, SPLIT, fetch, on_each_device, own_places, split_batch
 
@@ -42,4 +42,4 @@ class Validator:
         denoised = from_unit(np.nan_to_num(outputs[:count]), self._clean.dtype)
         columns = from_unit(self._noisy.copy(), self._clean.dtype), denoised, self._clean
         picture = np.hstack([np.vstack(list(column[:PICTURED_IMAGES])) for column in columns])
-        return float(np.mean(list(map(psnr, denoised, self._clean)))), picture
+        return float(np.mean(list(map(psnr, denoised, self._clean)))), to_8_bits(picture)

@@ -16,6 +16,7 @@ from dn50_jax.recipe import Recipe
 from dn50_jax.training.lease import lease
 from dn50_jax.weights.loading import EXPORT_NAME
 
+CONFIG_NAME, CHOICE_NAME = "config.json", "chosen.json"
 # These do not change what is learnt, so they may differ when a run resumes.
 FREE_FIELDS = {
     "log_every",
@@ -28,15 +29,24 @@ FREE_FIELDS = {
 RESULTS = ("runs/*/checkpoints/*", "runs/*/*.safetensors", EXPORT_NAME)
 
 
+def devices_at_first(workdir: Path) -> int | None:
+    """The number that the recipe was fitted to, if the work has begun."""
+    path = workdir / CONFIG_NAME
+    return _read(path).get("devices") if path.exists() and _has_results(workdir) else None
+
+
 @contextlib.contextmanager
-def claim(workdir: Path, recipe: Recipe, data_fingerprint: str) -> Iterator[None]:
-    path = workdir / "config.json"
-    resolved = json.dumps({"recipe": as_plain(recipe), "data": data_fingerprint}, indent=1).encode()
+def claim(
+    workdir: Path, recipe: Recipe, fingerprints: dict[str, str], devices: int
+) -> Iterator[None]:
+    path = workdir / CONFIG_NAME
+    facts = {"recipe": as_plain(recipe), "devices": devices} | fingerprints
+    resolved = json.dumps(facts, indent=1).encode()
 
     def take() -> None:
         _lock(workdir, held)
         if path.exists():
-            _check_unchanged(path, recipe, data_fingerprint)
+            _check_unchanged(path, recipe, fingerprints)
         elif (workdir / EXPORT_NAME).exists():
             raise UserError(f"{workdir} already holds a {EXPORT_NAME}; use another --workdir")
         write_atomically(path, resolved)
@@ -60,34 +70,45 @@ def _lock(workdir: Path, held: contextlib.ExitStack) -> None:
         else:
             workdir.mkdir(parents=True, exist_ok=True)
             held.enter_context(filelock.FileLock(workdir / ".lock", blocking=False))
-            remove_partial_files(workdir)
+            for folder in (workdir, *workdir.glob("runs/*")):
+                remove_partial_files(folder)
     except (filelock.Timeout, BlockingIOError):
         raise UserError(
             f"another process is training in {workdir}; use another --workdir"
         ) from None
 
 
-def _check_unchanged(path: Path, recipe: Recipe, data_fingerprint: str) -> None:
-    try:
-        stored = json.loads(path.read_bytes())
-        earlier, earlier_data = stored["recipe"], stored.get("data", data_fingerprint)
-    except (ValueError, KeyError, TypeError):
-        raise UserError(f"{path} is not a training run's config; use another --workdir") from None
-    # Nothing has been learnt yet, as after a first step that ran out of memory.
-    if not any(any(path.parent.glob(pattern)) for pattern in RESULTS):
+def _read(path: Path) -> dict[str, Any]:
+    with contextlib.suppress(ValueError):
+        if isinstance(stored := json.loads(path.read_bytes()), dict) and "recipe" in stored:
+            return stored
+    raise UserError(f"{path} is not a training run's config; use another --workdir")
+
+
+def _has_results(workdir: Path) -> bool:
+    """Not so after a first step that ran out of memory, say, and then anything may change."""
+    return any(any(workdir.glob(pattern)) for pattern in RESULTS)
+
+
+def _check_unchanged(path: Path, recipe: Recipe, fingerprints: dict[str, str]) -> None:
+    stored = _read(path)
+    if not _has_results(path.parent):
+        for choice in path.parent.glob(f"runs/*/{CHOICE_NAME}"):
+            choice.unlink()
         return
-    before, now = _leaves(from_plain(Recipe, earlier, str(path))), _leaves(recipe)
+    for entry, fingerprint in fingerprints.items():
+        if stored.get(entry, fingerprint) != fingerprint:
+            raise UserError(
+                f"{path.parent} was trained with other images as its {entry}; use another "
+                f'--workdir, or remove the "{entry}" entry of {path.name} to carry on with these'
+            )
+    before, now = _leaves(from_plain(Recipe, stored["recipe"], str(path))), _leaves(recipe)
     for field in before | now:
         if before.get(field) != now.get(field):
             raise UserError(
                 f"{path.parent} was trained with {field} = {before.get(field)}, "
                 f"not {now.get(field)}; restore that, or use another --workdir"
             )
-    if earlier_data != data_fingerprint:
-        raise UserError(
-            f"{path.parent} was trained on other images; use another --workdir, "
-            f'or remove the "data" entry of {path.name} to carry on with these'
-        )
 
 
 def _leaves(recipe: Recipe) -> dict[str, Any]:

@@ -102,6 +102,7 @@ def test_help_imports_nothing_heavy():
     assert b"denoise" in subprocess.check_output([sys.executable, "-c", script])
 
 
+@pytest.mark.usefixtures("optimized")
 def test_every_format_sample_keeps_its_size_depth_alpha_and_orientation(dn50, reference_data):
     folder = reference_data / "formats"
     assert dn50("denoise", folder, "-o", "out", "--tile", 256).status == 0
@@ -127,3 +128,9 @@ def test_results_can_be_named_as_the_challenge_expects(dn50, tmp_path):
     assert written == ["out/0901.png", "out/noise50.png", "out/plain.png"]
     save(tmp_path / "in/0901.png", photo(8, 8))
     assert "both be saved" in dn50("denoise", "in", "-o", "out", "--challenge-names").err
+
+
+@pytest.mark.parametrize("command", ["denoise in.png -o", "evaluate in.png --json", "export -o"])
+def test_an_address_is_not_taken_for_a_folder(dn50, tmp_path, command):
+    save(tmp_path / "in.png", photo())
+    assert "gs://bucket/out cannot be used" in dn50(*command.split(), "gs://bucket/out").err

@@ -107,6 +107,7 @@ def test_the_report_compares_models_and_keeps_names_as_text(dn50, scores):
 @pytest.mark.parametrize(
     ("protocol", "low", "high"), [("academic", 27.93, 27.99), ("ntire", 27.8, 28)]
 )
+@pytest.mark.usefixtures("optimized")
 def test_ffdnet_scores_as_published(scores, reference_data, protocol, low, high):
     weights = reference_data / "checkpoints" / "ffdnet_color.pth"
     psnrs = scores(
@@ -116,5 +117,6 @@ def test_ffdnet_scores_as_published(scores, reference_data, protocol, low, high)
 
 
 @pytest.mark.parametrize(("name", "floor"), [("CBSD68", 27.95), ("Kodak24", 29.16)])
+@pytest.mark.usefixtures("optimized")
 def test_the_bundled_denoiser_equals_ffdnet(scores, reference_data, name, floor):
     assert np.mean(list(scores(reference_data / "testsets" / name, "--blind").values())) >= floor

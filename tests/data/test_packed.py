@@ -49,7 +49,7 @@ def test_a_pack_trains_as_its_folder_does(photos, tmp_path):
     save(photos / "DIV2K_train_LR_bicubic/0.png", photo(8, 8))
     main(["data", "pack", str(photos), "-o", str(tmp_path / "pack")])
     catalogs = [build_catalog([str(path)], [Data()]) for path in (photos, tmp_path / "pack")]
-    assert catalogs[0].fingerprint() == catalogs[1].fingerprint()
+    assert catalogs[0].fingerprints() == catalogs[1].fingerprints()
     first, second = (
         batches(catalog.pools(Data()), Phase(16, 8, 1), Augment(), (0,), Reader())[0]
         for catalog in catalogs

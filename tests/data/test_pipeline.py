@@ -23,7 +23,7 @@ def flat_pool(folder, levels, weight=1.0, side=8):
 
 def levels_drawn(pools, phase, seed=0, places=None):
     dataset = batches(pools, phase, Augment(), (seed,), Reader(), places)
-    return np.array([dataset[step].patches[:, 0, 0, 0] for step in range(phase.steps)])
+    return np.array([dataset[step].patches[:, 0, 0, 0] for step in range(min(phase.steps, 128))])
 
 
 def test_sources_are_mixed_by_weight(tmp_path):
@@ -44,7 +44,7 @@ def test_large_data_is_decoded_once_for_many_patches_and_only_by_its_host(tmp_pa
     monkeypatch.setattr(reader, "CACHE_BYTES", 1000)
     monkeypatch.setattr(pipeline, "OPEN_IMAGES", 16)
     monkeypatch.setattr(stored, "read_rgb", lambda path: reads.append(path) or read(path))
-    phase = Phase(4, 8, 128)
+    phase = Phase(4, 8, 10_000)
     drawn, all_reads = levels_drawn(pools, phase), len(reads)
     # An image has room for 16 patches, and the 16 lanes start part of the way through one.
     assert all_reads <= drawn.size / 16 + 16

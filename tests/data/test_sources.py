@@ -81,17 +81,19 @@ def test_unusable_data_is_refused(root, argument, message):
 def test_pairs_are_matched_by_name_and_validated_on(tmp_path, caplog):
     for number in range(5):
         save(tmp_path / f"clean/{number}.png", np.full((8, 8), number, "u1"))
-        save(tmp_path / f"noisy/{number + 1}noise50.tif", np.full((8, 8), 101 + number, "u1"))
+        save(tmp_path / f"noisy/{number + 1}noise50.tif", np.full((8, 8), 101 + number, "u2"))
     arguments = [f"clean={tmp_path}/clean", f"noisy={tmp_path}/noisy"]
     catalog = build_catalog(arguments, [PAIRS])
     training, held_out = catalog.pools(PAIRS)[0].images, catalog.held_out(PAIRS)
     assert (len(training), len(held_out)) == (3, 1)
     corners = sorted(image.read()[0, 0, 2:4].tolist() for image in [*training, *held_out])
-    assert corners == [[100 + number, number] for number in range(1, 5)]
+    assert corners == [[100 + number, 257 * number] for number in range(1, 5)]
     assert "2 files have no partner" in caplog.text
 
     with pytest.raises(UserError, match="noisy=FOLDER"):
         build_catalog(arguments[:1], [PAIRS])
+    with pytest.raises(UserError, match="validated on pairs"):
+        build_catalog([*arguments, f"validation={tmp_path}/clean/0.png"], [PAIRS])
     save(tmp_path / "clean/1.png", photo(8, 9))
     with pytest.raises(UserError, match="differ in size"):
         build_catalog(arguments, [PAIRS])
@@ -120,3 +122,14 @@ def test_a_faulty_list_is_refused(root, content, message):
     (root / "list.txt").write_bytes(content)
     with pytest.raises(UserError, match=message):
         scan(f"{root}/list.txt")
+
+
+def test_a_folder_named_for_its_magnification_is_kept(tmp_path):
+    for name in ("x4/0001.png", "X4/cell.png"):
+        save(tmp_path / name, photo(8, 8))
+    assert len(build_catalog([str(tmp_path)], [Data(holds="noisy")]).unnamed) == 2
+
+
+def test_a_list_names_its_images_from_their_common_folder(root):
+    (root / "list.txt").write_text("\n".join(DIV2K))
+    assert scan(f"{root}/list.txt")[0].name == "DIV2K_train_HR/0001.png"

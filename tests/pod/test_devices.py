@@ -18,12 +18,12 @@ import dn50_jax
 from dn50_jax.data.sources import demo_catalog
 from dn50_jax.inference import runner
 from dn50_jax.layers.blueprint import take_apart
-from dn50_jax.recipe import Model
+from dn50_jax.recipe import Model, Phase
 from dn50_jax.sharding import data_mesh, split_batch
 from dn50_jax.training.job import config_of
-from dn50_jax.training.loop import Stopped
 from dn50_jax.training.preflight import abstract_step
 from dn50_jax.training.step import Stepper
+from dn50_jax.training.stopping import Stopped
 from dn50_jax.training.trainer import train
 from tests.helpers import photo, small_recipe, small_run
 
@@ -31,9 +31,9 @@ COLLECTIVE = re.compile(r"= (.*) (all-\w+|all-to-all|collective-\w+|reduce-scatt
 
 
 def check_resuming_on_other_devices(folder):
-    def on(devices, workdir):
+    def on(devices, workdir, batch=8):
         with patch("dn50_jax.training.trainer.data_mesh", lambda all_: data_mesh(all_[:devices])):
-            run = small_run(ema=0.9, shard_state=devices > 1)
+            run = small_run(phases=(Phase(16, batch, 4),), ema=0.9, shard_state=devices > 1)
             return load_file(train(small_recipe(run), demo_catalog(), folder / workdir))
 
     expected = on(1, "whole")
@@ -43,6 +43,12 @@ def check_resuming_on_other_devices(folder):
     for devices in (1, 8):
         shutil.copytree(folder / "half", folder / f"on{devices}")
         chex.assert_trees_all_close(on(devices, f"on{devices}"), expected, atol=2e-5)
+
+    # A batch of 3 became three steps of 4, and stays three steps on any devices.
+    with patch("dn50_jax.training.loop.Loop._is_done_early", side_effect=[False, False, Stopped]):
+        np.testing.assert_raises(Stopped, on, 4, "uneven", 3)
+    on(8, "uneven", 3)
+    assert (folder / "uneven/runs/only/checkpoints/3").exists()
 
 
 def check_what_devices_exchange():

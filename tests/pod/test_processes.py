@@ -62,7 +62,7 @@ def test_stops_kills_and_a_full_disk_end_in_the_same_bits(data, undisturbed, tmp
         "first:4:kill_within_the_next_save": KILLED,
         "first:4:terminate": STOPPED_STATUS,
         "first:6:kill": KILLED,
-        "first:6:terminate": STOPPED_STATUS,  # as the next run begins
+        "first:6:terminate": STOPPED_STATUS,  # while the next run mines
         "second:2:kill": KILLED,
         "second:2:terminate": STOPPED_STATUS,
         "second:4:fill_the_disk": 1,

@@ -35,7 +35,7 @@ def test_mining_finds_the_cells_with_the_largest_error(tmp_path):
     save(tmp_path / "a.png", np.kron(levels, np.ones((8, 8), np.uint8)))
     save(tmp_path / "b.png", np.full((9, 17), 20, np.uint8))
     black = function_weights(lambda x, levels: 0 * x).only("").network
-    cells = hardest_cells(black, scan(str(tmp_path)), 8, Noise(), 0.25, Reader())
+    cells = hardest_cells(black, scan(str(tmp_path)), 8, Noise(), 0.25, Reader(), bool)
     assert cells == [Cell(0, 0, 8), Cell(0, 8, 16)]
 
 
@@ -53,7 +53,9 @@ def test_a_run_trains_on_its_mined_patches_and_keeps_the_choice(tmp_path):
 
 def test_a_run_trains_on_its_selected_images(tmp_path, monkeypatch):
     kept, asked = demo_catalog().unnamed[2:4], []
-    monkeypatch.setattr(selection, "select", lambda *given: asked.append(given) or Mock(kept=kept))
+    monkeypatch.setattr(
+        selection, "select", lambda *given: asked.append(given[:2]) or Mock(kept=kept)
+    )
     run = small_run(data=Data((Source("all", selection=Selection(2)),)))
     job = Job(small_recipe(run), demo_catalog(), tmp_path, data_mesh(), bool)
     assert curated_pools(job, run)[0].images == curated_pools(job, run)[0].images == kept
@@ -76,7 +78,7 @@ def test_a_composite_starts_from_its_parts_which_stay_frozen(tmp_path):
         np.testing.assert_array_equal(trained[f"front.{key}"], value)
 
 
-@pytest.mark.parametrize(("rule", "last"), [({"patience": 0.2}, 5), ({"target_psnr": 25}, 2)])
+@pytest.mark.parametrize(("rule", "last"), [({"patience": 0.2}, 4), ({"target_psnr": 25}, 2)])
 def test_an_early_stop_keeps_the_best_weights(tmp_path, monkeypatch, rule, last):
     scores, picture = iter([20.0, 30.0, 25.0, 29.0, 10.0, 40.0]), np.zeros((4, 4, 3), np.uint8)
     monkeypatch.setattr(Validator, "__call__", lambda *arguments: (next(scores), picture))

@@ -27,6 +27,7 @@ def test_losses_take_turns():
     sums = (Loss("l1"),), (Loss("l2"),), (Loss("wavelet"),)
     objective = supervised.Supervised(recipe.Supervised(sums, turns=4))
     assert [objective.turn(step, 8) for step in range(8)] == [0, 0, 1, 1, 2, 2, 0, 0]
+    assert supervised.Supervised(recipe.Supervised(sums)).turn(7, 8) == 2
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def test_the_step_is_traced_once(monkeypatch):
     chex.assert_trees_all_equal_shapes_and_dtypes(state.trainable, state.average, start)
 
 
-@pytest.mark.parametrize("changes", [{"accumulation": 4}, {"remat": True}], ids=str)
+@pytest.mark.parametrize("changes", [{"accumulation": 3}, {"remat": True}], ids=str)
 def test_saving_memory_changes_nothing(changes):
     plain, frugal = (advance(small_run(model=STACKED, **c))[1:] for c in ({}, changes))
     chex.assert_trees_all_close(frugal[0].moments, plain[0].moments, atol=1e-7)

@@ -13,8 +13,8 @@ from dn50_jax import UserError
 from dn50_jax.data.sources import demo_catalog
 from dn50_jax.recipe import InferencePlan, Member, Model, Phase, Pretrained, Recipe, Schedule
 from dn50_jax.training.journal import Journal
-from dn50_jax.training.loop import Stopped
 from dn50_jax.training.overrides import override
+from dn50_jax.training.stopping import Stopped
 from dn50_jax.training.trainer import train
 from dn50_jax.training.validation import Validator
 from dn50_jax.weights.loading import load_weights
@@ -38,6 +38,7 @@ def finished(tmp_path_factory):
 
 def test_a_run_leaves_its_record(finished):
     assert [step for _, step, _ in logged(finished)] == [1, 2, 3, 4, 5, 1, 2, 3]
+    assert 0 < json.loads((finished / "metrics.jsonl").read_text().splitlines()[1])["data_wait"] < 1
     assert b"noisy_denoised_clean" in next(finished.glob("tensorboard/first/events*")).read_bytes()
     assert "model.0.bias" in (finished / "runs/first/parameters.txt").read_text()
     assert dn50_jax.load(finished).weights.only("").trained_for.patch == 16

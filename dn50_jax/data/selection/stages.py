@@ -1,6 +1,6 @@
 """Selection's three stages: resolution, quality, and balance among kinds of scene."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from dn50_jax.data.stored import StoredImage
 from dn50_jax.errors import UserError
 from dn50_jax.recipe import Selection
 
+Pause = Callable[[], object]
 # For each of Quality's scores: the sign that makes less better, and the fate of failing it.
 _SIGNS = -1, 1, 1
 _FAILURES = Fate.BLURRED, Fate.DISTORTED, Fate.UNNATURAL
@@ -25,13 +26,14 @@ def check(images: Sequence[StoredImage], settings: Selection) -> None:
     Encoder(settings.encoder)
 
 
-def select(images: Sequence[StoredImage], settings: Selection) -> Outcome:
+def select(images: Sequence[StoredImage], settings: Selection, pause: Pause = bool) -> Outcome:
+    """`pause` is called now and then, and may raise to stop the work."""
     outcome = Outcome(_by_resolution(images, settings.min_side))
     encoder = Encoder(settings.encoder)
-    _by_quality(outcome.with_fate(Fate.KEPT), settings.best_share)
+    _by_quality(outcome.with_fate(Fate.KEPT), settings.best_share, pause)
     good = outcome.with_fate(Fate.KEPT)
     if settings.count is None or settings.count < len(good):
-        _by_scene(good, encoder, settings)
+        _by_scene(good, encoder, settings, pause)
     elif settings.count > len(good):
         message = "only %d images are good enough, not %d; a larger best share admits more"
         log.warning(message, len(good), settings.count)
@@ -49,8 +51,10 @@ def _by_resolution(images: Sequence[StoredImage], min_side: int) -> list[Verdict
     return list(map(Verdict, images, fates))
 
 
-def _by_quality(verdicts: list[Verdict], best_share: float) -> None:
-    scores = survey([verdict.image for verdict in verdicts], "scoring", "quality", measure)
+def _by_quality(verdicts: list[Verdict], best_share: float, pause: Pause) -> None:
+    scores = survey(
+        [verdict.image for verdict in verdicts], "scoring", "quality", measure, pause=pause
+    )
     verdicts, table = _readable(verdicts, scores)
     for verdict, row, shares in zip(
         verdicts, table, rules.shares_ahead(table * _SIGNS), strict=True
@@ -65,9 +69,9 @@ def _by_quality(verdicts: list[Verdict], best_share: float) -> None:
         best.fate = Fate.KEPT
 
 
-def _by_scene(verdicts: list[Verdict], encoder: Encoder, settings: Selection) -> None:
+def _by_scene(verdicts: list[Verdict], encoder: Encoder, settings: Selection, pause: Pause) -> None:
     images = [verdict.image for verdict in verdicts]
-    embeddings = survey(images, "embedding", encoder.stamp, encoder.prepare, encoder.embed)
+    embeddings = survey(images, "embedding", encoder.stamp, encoder.prepare, encoder.embed, pause)
     verdicts, table = _readable(verdicts, embeddings)
     labels = rules.cluster(table, settings.clusters)
     standings = np.array([verdict.standing for verdict in verdicts])

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dn50_jax import hosts
 from dn50_jax.console import log, progress_bar
 from dn50_jax.data.selection.cache import open_cache
 from dn50_jax.data.selection.encoder import BATCH
@@ -28,21 +29,30 @@ def survey(
     kind: str,
     each: Callable[[np.ndarray], Any],
     together: Callable[[Sequence[Any]], ArrayLike] = np.array,
+    pause: Callable[[], object] = bool,
 ) -> dict[int, np.ndarray]:
-    """Each readable picture's vector, by index: `each` on its pixels, `together` on a batch."""
+    """Each readable picture's vector, by index: `each` on its pixels, `together` on a batch.
+
+    The hosts share the work, and all call `pause` equally often.
+    """
     with open_cache(kind) as cache, progress_bar() as bar:
-        stamps = [image.stamp() for image in images]
-        found = {n: vector for n, vector in enumerate(map(cache.get, stamps)) if vector is not None}
-        missing = {number: image for number, image in enumerate(images) if number not in found}
+        stamps = {n: images[n].stamp() for n in hosts.own_share(range(len(images)))}
+        found = {n: vector for n in stamps if (vector := cache.get(stamps[n])) is not None}
+        missing = {number: images[number] for number in stamps if number not in found}
         log.info("%s %d images (%d more are cached)", activity, len(missing), len(found))
         task = bar.add_task(activity, total=len(missing))
         results = read_each(missing, each)
-        while batch := dict(itertools.islice(results, BATCH)):
-            vectors = np.asarray(together(list(batch.values())), np.float32)
-            found.update(zip(batch, vectors, strict=True))
-            cache.put({stamps[number]: found[number] for number in batch})
-            bar.advance(task, len(batch))
-    return dict(sorted(found.items()))
+        for _ in range(0, hosts.longest_share(len(images)), BATCH):
+            pause()
+            if batch := dict(itertools.islice(results, BATCH)):
+                vectors = np.asarray(together(list(batch.values())), np.float32)
+                found.update(zip(batch, vectors, strict=True))
+                cache.put({stamps[number]: found[number] for number in batch})
+                bar.advance(task, len(batch))
+    shared = hosts.gather_shares([found[n].tolist() if n in found else None for n in stamps])
+    return {
+        n: np.array(vector, np.float32) for n, vector in enumerate(shared) if vector is not None
+    }
 
 
 def read_each(

@@ -32,7 +32,8 @@ class Supervised(Objective):
 
     def turn(self, step: int, steps: int) -> int:
         """Which sum of losses counts at this step."""
-        return step * self.settings.turns // steps % len(self.settings.losses)
+        sums = len(self.settings.losses)
+        return step * max(self.settings.turns, sums) // steps % sums
 
     def examples(self, pairs: Pairs, key: Array) -> Examples:
         step_key, noise_key = jax.random.split(key)
