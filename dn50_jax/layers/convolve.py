@@ -10,7 +10,7 @@ from dn50_jax.layers.depthwise import depthwise
 from dn50_jax.layers.winograd import winograd
 
 LAYOUT = ("NHWC", "HWIO", "NHWC")
-CPU_CHANNEL_MULTIPLE = FEW_GROUPS = 4
+CPU_CHANNEL_MULTIPLE = 4
 # Below these, Winograd's transforms cost more than its products save.
 WINOGRAD_WIDTH, WINOGRAD_PIXELS = 32, 2048
 
@@ -26,7 +26,7 @@ def convolve(
     if mode.on_cpu and groups == x.shape[-1] == out_width and stride == dilation == 1:
         return depthwise(x, kernel, padding)
     x, kernel = x.astype(mode.precision), kernel.astype(mode.precision)
-    if mode.on_cpu and groups <= FEW_GROUPS:
+    if mode.on_cpu:
         # XLA has no faster convolution for bfloat16 here, and Winograd's needs float32.
         x, kernel = x.astype(jnp.float32), _ungrouped(kernel.astype(jnp.float32), groups)
         # Sixteen input channels, say, run twice as fast as fourteen.
