@@ -8,7 +8,7 @@ from dn50_jax.recipe import Data, Noise, Phase, Recipe, Run, Schedule, Supervise
 DEMO_PATCH, DEMO_BATCH, DEMO_STEPS = 48, 8, 600
 # So few steps need a far higher rate than a published schedule has. Lion's updates are larger.
 DEMO_RATE, DEMO_LION_RATE = 4e-3, 1e-3
-DEMO_DISCRIMINATOR_WIDTH = 4
+DEMO_WARMUP, DEMO_DISCRIMINATOR_WIDTH = 0.1, 4
 # The images in an epoch, which sets only the proportions of the phases.
 DEMO_EPOCH = 1000
 
@@ -39,12 +39,15 @@ def at_demo_scale(recipe: Recipe) -> Recipe:
 
     def shrink(run: Run) -> Run:
         steps = (max(1, round(phase.steps * shrinkage)) for phase in run.phases)
-        objective = run.objective
+        objective, schedule = run.objective, run.schedule
+        # Held from the first step to the last, the demo's rate can make a network diverge.
+        if run.start is None and schedule.decay == "constant":
+            schedule = replace(schedule, warmup=max(schedule.warmup, DEMO_WARMUP))
         return replace(
             run,
             model=run.model and replace(run.model, preset="tiny"),
             phases=tuple(Phase(DEMO_PATCH, DEMO_BATCH, count) for count in steps),
-            schedule=replace(run.schedule, rate=run.schedule.rate * speedups[run.name]),
+            schedule=replace(schedule, rate=schedule.rate * speedups[run.name]),
             data=_demo_data(run.data),
             objective=_demo_losses(objective) if isinstance(objective, Supervised) else objective,
             precision="float32",
