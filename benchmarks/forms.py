@@ -16,7 +16,7 @@ from dn50_jax.models.mambairv2 import Scan
 WIDTH = 96
 # By name: the layer, and how to call it.
 LAYERS = {
-    "3×3 convolution: Winograd": (Conv(WIDTH, WIDTH, 3), lambda layer, x: layer(x)),
+    "3×3 convolution: Winograd": (Conv(WIDTH, 2 * WIDTH, 3), lambda layer, x: layer(x)),
     "Depthwise convolution: shifted sums": (Conv.depthwise(WIDTH), lambda layer, x: layer(x)),
     "Restormer's block: strips": (
         RestormerBlock(WIDTH, 2, expansion=2.66, conv_bias=False, norm_bias=False),

@@ -12,7 +12,7 @@ from dn50_jax.layers.winograd import winograd
 LAYOUT = ("NHWC", "HWIO", "NHWC")
 CPU_CHANNEL_MULTIPLE = 4
 # Below these, Winograd's transforms cost more than its products save.
-WINOGRAD_WIDTH, WINOGRAD_PIXELS = 32, 2048
+WINOGRAD_NARROW, WINOGRAD_WIDE, WINOGRAD_PIXELS = 32, 160, 2048
 
 
 def convolve(
@@ -73,8 +73,8 @@ def _patch_product(x: Features, kernel: Array, mode: Mode) -> Features:
 def _fastest_on_cpu(x: Array, kernel: Array, padding: int, stride: int, dilation: int) -> Array:
     size, _, inputs, outputs = kernel.shape
     is_plain = (size, padding, stride, dilation) == (3, 1, 1, 1)
-    is_large = x.size >= WINOGRAD_PIXELS * inputs and min(inputs, outputs) >= WINOGRAD_WIDTH
-    if is_plain and is_large:
+    is_wide = min(inputs, outputs) >= WINOGRAD_NARROW and max(inputs, outputs) >= WINOGRAD_WIDE
+    if is_plain and is_wide and x.size >= WINOGRAD_PIXELS * inputs:
         return winograd(x, kernel)
     return _standard(x, kernel, padding, stride, dilation)
 

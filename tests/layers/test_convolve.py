@@ -41,7 +41,7 @@ def test_values_and_gradients_equal_the_standard_form(
     [((1, 1, 1, 4), 4, 2**21), ((2, 7, 10, 4), 70, 2**21), ((2, 22, 9, 8), 4, 1000)],
 )
 def test_winograd_equals_the_standard_form(shape, outputs, band_values, monkeypatch):
-    for name in ("WIDTH", "PIXELS"):
+    for name in ("NARROW", "WIDE", "PIXELS"):
         monkeypatch.setattr(f"dn50_jax.layers.convolve.WINOGRAD_{name}", 1)
     monkeypatch.setattr("dn50_jax.layers.winograd.BAND_VALUES", band_values)
     rng = np.random.default_rng(0)
