@@ -3,8 +3,8 @@
     python -m dn50_jax.main --config configs/finetune.py --data PHOTOS --config.weights=FILE
 
 FILE is anything that `dn50 denoise --weights` takes, and gives the network. The result is for one
-σ, which `--config.sigma` sets; `--config.varied=1` draws it from `sigma_range` instead. Weights that
-learnt unclipped noise lose their clipping correction here, so they start lower and then recover.
+σ, which `--config.sigma` sets; `--config.varied=1` draws it from `sigma_range` instead.
+Weights that learnt unclipped noise lose their clipping correction, so at first they score lower.
 """
 
 from dn50_jax.recipe import (
