@@ -31,8 +31,8 @@ def kill(*arguments):
 
 def terminate():
     os.kill(os.getpid(), signal.SIGTERM)
-    # The steps here are far shorter than the hosts need to agree.
-    time.sleep(0.5)
+    # JAX looks for the signal once a second, and the rest of this run takes less than that.
+    time.sleep(4 if "DN50_PROCESSES" in os.environ else 0)
 
 
 def kill_within_the_next_save():
