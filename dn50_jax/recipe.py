@@ -270,6 +270,10 @@ class Run:
             raise ValueError("mining hard patches needs weights to start from")
 
     @property
+    def may_stop_early(self) -> bool:
+        return self.patience is not None or self.target_psnr is not None
+
+    @property
     def largest_patch(self) -> int:
         return max(patch for phase in self.phases for patch in phase.patches)
 

@@ -60,7 +60,7 @@ class Loop:
                 with contextlib.closing(Journal(job.workdir, run.name, step)) as journal:
                     state = self._advance(state, step, checkpoints, journal)
         final = job.final_weights(run.name)
-        if self.best.psnr is not None and (run.patience is not None or run.target_psnr):
+        if self.best.psnr is not None and run.may_stop_early:
             hosts.on_leader(lambda: write_atomically(final, self.best_weights.read_bytes()))
         else:
             self._export(state, final)

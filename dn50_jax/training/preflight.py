@@ -44,7 +44,7 @@ def check(recipe: Recipe, catalog: Catalog, mesh: Mesh, *, is_dry: bool) -> list
         config = config_of(run.model) if run.model else known[f"{run.start}"]
         _check_starts(run, config.declare(), known)
         lines += _check_run(run, config, catalog, mesh, trace=is_dry)
-        if (run.patience is not None or run.target_psnr) and not catalog.validation:
+        if run.may_stop_early and not catalog.validation:
             log.warning("run %s cannot stop early, with no images to validate on", run.name)
         if not is_dry:
             _fetch_models(run, catalog)
@@ -109,10 +109,11 @@ def _check_run(
         f"({_count(stepper.shapes.trainable):,} train), "
         f"from {start}, {run.optimizer.name} at {run.schedule.rate:.3g}"
     )
+    all_pools = catalog.pools(run.data)
     for phase in run.phases:
         for patch in sorted(phase.patches, reverse=True):
             _check_patch(run, config, patch)
-            pools = large_enough(catalog.pools(run.data), patch, run.data.augment)
+            pools = large_enough(all_pools, patch, run.data.augment)
             if trace:
                 _trace(stepper, phase.batch, patch)
         total = sum(pool.weight for pool in pools)
