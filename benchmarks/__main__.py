@@ -11,7 +11,9 @@ from dn50_jax.runtime import reuse_freed_memory
 SECTIONS = {
     **dict.fromkeys(("forward", "torch_compile", "others"), "forward"),
     "forms": "forms",
-    **dict.fromkeys(("step", "muon"), "training"),
+    "step": "training",
+    "profile": "profile",
+    "muon": "muon",
     **dict.fromkeys(("tiled", "bundled", "metrics", "commands", "scaling"), "pipelines"),
     "loading": "loading",
 }

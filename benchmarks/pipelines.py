@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from time import perf_counter
 
 import numpy as np
 from PIL import Image
@@ -41,6 +42,30 @@ def tile_loop(network, source, target):
     Image.fromarray((255 * (total / count).clip(0, 1)).round().astype(np.uint8)).save(target)
 
 
+def watch_network(denoiser):
+    """A list that gets the start and the end of each call of the network."""
+    (runner,), spans = denoiser._runners, []
+    program = runner._compiled
+
+    def timed_program(*arguments):
+        started = perf_counter()
+        outputs = program(*arguments).block_until_ready()
+        spans.append((started, perf_counter()))
+        return outputs
+
+    runner._compiled = timed_program
+    return spans
+
+
+def covered(spans):
+    """The time within at least one of them."""
+    total = reached = 0
+    for start, end in sorted(spans):
+        total += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return total
+
+
 def tiled(options):
     """A 2K PNG, file to file: tiles of 512, overlap 64, eight views."""
     for name in options.networks or TILED:
@@ -52,16 +77,7 @@ def tiled(options):
         noisy = dn50_jax.add_noise(mosaic(*SIZE_2K), 50)
         denoiser(noisy[:512, :512]), network(noisy[None, :512, :512] / np.float32(255))
 
-        # The network's own time is when a call of it is under way.
-        (runner,), busy = denoiser._runners, []
-        program = runner._compiled
-
-        def timed_program(*arguments, program=program, busy=busy):
-            results = []
-            busy.append(seconds(lambda: results.append(program(*arguments)) or results))
-            return results[0]
-
-        runner._compiled = timed_program
+        busy = watch_network(denoiser)
         with tempfile.TemporaryDirectory() as folder:
             source, first, second = (Path(folder, f"{n}.png") for n in range(3))
             saved(source, noisy)
@@ -73,7 +89,7 @@ def tiled(options):
             "Ours, s": time,
             "PyTorch, s": their_time,
             "Ratio": their_time / time,
-            "Outside the network, %": 100 * (1 - sum(busy) / time),
+            "Outside the network, %": 100 * (1 - covered(busy) / time),
         }
 
 

@@ -1,30 +1,35 @@
-"""Training: a step beside PyTorch's, and Muon beside AdamW."""
+"""A training step beside PyTorch's, each in a process of its own so that its memory is too."""
 
-import dataclasses
-import json
+import contextlib
+import functools
 import multiprocessing
-import statistics
-import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import jax
 import numpy as np
 
-from benchmarks.timing import seconds
-from dn50_jax.recipe import InferencePlan, Member, Model, Optimizer, Phase, Recipe, Run, Schedule
+from benchmarks.timing import race, seconds
 from dn50_jax.runtime import reuse_freed_memory
 
-NETWORKS = ("Hybrid", "Restormer", "NAFNet", "SwinIR")
-BATCH, STEPS = 2, 3
-ADAMW_STEPS, MUON_STEPS = 800, 320
-RATES = (2e-3, 4e-3, 8e-3, 1.6e-2)
+PATCHES = {"Hybrid": 128, "Restormer": 128, "NAFNet": 128, "SwinIR": 64}
+BATCH = 2
+
+# In a contender's process: its step, and how to ask for its device's peak memory.
+_contender = []
 
 
-def our_step(name, patches, precision):
+def random_patches(name):
+    side = PATCHES[name]
+    return np.random.default_rng(0).integers(0, 256, (BATCH, side, side, 3), np.uint8)
+
+
+def our_program(name, patches, precision):
+    """The compiled step of `dn50 train`, and a function that takes one."""
     from dn50_jax.data.pipeline import Batch
     from dn50_jax.layers.blueprint import take_apart
     from dn50_jax.models import configure
+    from dn50_jax.recipe import Model, Phase, Run, Schedule
     from dn50_jax.sharding import data_mesh, split_batch
     from dn50_jax.training.step import Stepper
 
@@ -35,12 +40,21 @@ def our_step(name, patches, precision):
     stepper = Stepper(run, config.declare(), mesh)
     state = stepper.start(take_apart(config.build())[1], 0)
 
+    def arguments():
+        batch = split_batch(Batch(patches, np.zeros(BATCH, np.float32)), mesh)
+        return state, batch, stepper.controls(0, 0), {}
+
     def step():
         nonlocal state
-        batch = split_batch(Batch(patches, np.zeros(BATCH, np.float32)), mesh)
-        state, _ = stepper.step(state, batch, stepper.controls(0, 0), {})
+        state, _ = program(*arguments())
         return state
 
+    program = stepper.step.lower(*arguments()).compile()
+    return program, step
+
+
+def our_step(*given):
+    _, step = our_program(*given)
     return step, lambda: (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
 
 
@@ -65,63 +79,50 @@ def their_step(name, patches, precision, channels_last):
     return step, lambda: DEVICE == "cuda" and torch.cuda.max_memory_allocated()
 
 
-def measure(make_step, *arguments):
-    """The median seconds of a step, and the GiB at peak: the device's, or else the process's."""
-    # The training command does this, so PyTorch gets it too.
-    reuse_freed_memory()
-    step, device_peak = make_step(*arguments)
-    _, *times = (seconds(step) for _ in range(STEPS))
+def _prepare(make_step, *arguments):
+    _contender[:] = make_step(*arguments)
+    _take_step()
+
+
+def _take_step():
+    seconds(_contender[0])
+
+
+def _peak_gib():
+    """The device's, or else the process's."""
     status = Path("/proc/self/status").read_text()
-    peak = device_peak() or 1024 * int(status.partition("VmHWM:")[2].split()[0])
-    return statistics.median(times), peak / 2**30
+    return (_contender[1]() or 1024 * int(status.partition("VmHWM:")[2].split()[0])) / 2**30
 
 
-def alone(*arguments):
-    """In a process of its own, so that its peak memory is its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(measure, *arguments).result()
+@contextlib.contextmanager
+def contender(*arguments):
+    """Yields a way to call functions in a process that is ready to step."""
+    # The training command keeps freed memory, so PyTorch does too.
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), reuse_freed_memory
+    ) as process:
+        process.submit(_prepare, *arguments).result()
+        yield lambda function: process.submit(function).result()
 
 
 def step(options):
     """A step of AdamW on L1 with a batch of 2, beside the faster of PyTorch's two layouts."""
-    for name in options.networks or NETWORKS:
-        side = 64 if name == "SwinIR" else 128
-        patches = np.random.default_rng(0).integers(0, 256, (BATCH, side, side, 3), np.uint8)
-        given = name, patches, options.precision
-        time, memory = alone(our_step, *given)
-        their_time, their_memory = min(alone(their_step, *given, last) for last in (False, True))
-        yield {
-            "Network": name,
-            "Size": f"{side}×{side}",
-            "Ours, s": time,
-            "PyTorch, s": their_time,
-            "Ratio": their_time / time,
-            "Ours, GiB": memory,
-            "PyTorch, GiB": their_memory,
-        }
-
-
-def muon(options):
-    """The tiny hybrid on batches of 8 × 32², with a cosine at each rate. Compiling is left out."""
-    from dn50_jax.data.sources import build_catalog, demo_catalog
-    from dn50_jax.training.trainer import train
-
-    base = Run("timed", Model("hybrid", "tiny"), (Phase(32, 8, 1),), Schedule(1))
-    catalog = build_catalog([options.photos], [base.data]) if options.photos else demo_catalog()
-    for name, steps in (("adamw", ADAMW_STEPS), ("muon", MUON_STEPS)):
-        for rate in RATES:
-            schedule, phases = Schedule(rate, warmup=0.05), (Phase(32, 8, steps),)
-            run = dataclasses.replace(
-                base, optimizer=Optimizer(name), schedule=schedule, phases=phases
-            )
-            with tempfile.TemporaryDirectory() as workdir:
-                recipe = Recipe((run,), InferencePlan((Member("timed"),)), log_every=40)
-                train(recipe, catalog, Path(workdir))
-                log = list(map(json.loads, Path(workdir, "metrics.jsonl").read_text().splitlines()))
-            yield {
-                "Optimiser": name,
-                "Rate": f"{rate:g}",
-                "Steps": steps,
-                "Time, s": steps / statistics.median(entry["steps_per_second"] for entry in log),
-                "Validation, dB": log[-1]["validation_psnr"],
-            }
+    for name in options.networks or PATCHES:
+        given, rows = (name, random_patches(name), options.precision), []
+        with contender(our_step, *given) as ours:
+            for channels_last in (False, True):
+                with contender(their_step, *given, channels_last) as theirs:
+                    sides = {side: functools.partial(side, _take_step) for side in (ours, theirs)}
+                    times = race(sides, warm=True)
+                    rows.append(
+                        {
+                            "Network": name,
+                            "Patch": f"{PATCHES[name]}²",
+                            "Ours, s": times[ours],
+                            "PyTorch, s": times[theirs],
+                            "Ratio": times[theirs] / times[ours],
+                            "Ours, GiB": ours(_peak_gib),
+                            "PyTorch, GiB": theirs(_peak_gib),
+                        }
+                    )
+        yield min(rows, key=lambda row: row["Ratio"])

@@ -1,12 +1,13 @@
 """Runs one network over an image of any size, tile by tile, on all local devices."""
 
-import collections
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dn50_jax.inference.overlapped import one_ahead
 from dn50_jax.inference.self_ensemble import self_ensemble
 from dn50_jax.inference.tiling import Grid, Span
 from dn50_jax.layers.blueprint import Parameters, take_apart
@@ -37,10 +38,8 @@ class Runner:
         tile = self.config.preferred_tile(self.trained_for.patch)
         self.grids = [Grid.resolve(tiling, tile) for tiling in member.tilings]
         self.corrects_clipping = correct_clipping and not self.trained_for.clipped
-        self._mesh = data_mesh()
-        self._pixels_at_once = PIXELS_AT_ONCE[
-            "cpu" if trained.network.mode.on_cpu else "accelerator"
-        ]
+        self._mesh, self._on_cpu = data_mesh(), trained.network.mode.on_cpu
+        self._pixels_at_once = PIXELS_AT_ONCE["cpu" if self._on_cpu else "accelerator"]
         self._blueprint, parameters = take_apart(trained.network)
         self._parameters = copy_to_all(parameters, self._mesh)
         sharded = on_each_device(self._denoise_tiles, self._mesh, (COPIED, SPLIT, COPIED), SPLIT)
@@ -70,36 +69,41 @@ class Runner:
 
         `advance` is told each share of the work as it is done.
         """
-        pending: collections.deque[tuple[Sequence[Tile], jax.Array, float]] = collections.deque()
-
-        def blend_oldest() -> None:
-            tiles, outputs, share = pending.popleft()
-            for (rows, columns), output in zip(tiles, np.asarray(outputs), strict=False):
+        for grid in (grid.for_image(*noisy.shape[:2]) for grid in self.grids):
+            shape, tiles = grid.tile_shape(*noisy.shape[:2]), grid.tiles(*noisy.shape[:2])
+            denoised = self._denoised(noisy, float(sigma), tiles, shape)
+            for (rows, columns), output in zip(tiles, denoised, strict=True):
                 # Repeated for the channels here, which is far quicker than broadcasting to them.
                 across = (columns.weights * (weight / len(self.grids))).repeat(3)
                 inside = output[: len(rows.weights), : len(columns.weights)]
                 shares = np.outer(rows.weights, across).reshape(inside.shape)
                 total[rows.extent, columns.extent] += inside * shares
-            advance(share)
+                advance(1 / len(tiles) / len(self.grids))
 
+    def _denoised(
+        self, noisy: np.ndarray, sigma: float, tiles: Sequence[Tile], shape: tuple[int, int]
+    ) -> Iterator[np.ndarray]:
+        """Each tile in turn. The devices work on the next batch while the caller has this one."""
         sent_as = noisy.dtype if noisy.dtype.kind == "u" else np.dtype(np.float32)
-        for grid in (grid.for_image(*noisy.shape[:2]) for grid in self.grids):
-            shape, tiles = grid.tile_shape(*noisy.shape[:2]), grid.tiles(*noisy.shape[:2])
-            pixels = shape[0] * shape[1] * self.member.self_ensemble
-            per_device = max(1, self._pixels_at_once // pixels) if len(tiles) > 1 else 1
-            size = per_device * self._mesh.size
-            for start in range(0, len(tiles), size):
-                group, batch = tiles[start : start + size], np.zeros((size, *shape, 3), sent_as)
-                for slot, tile in zip(batch, group, strict=False):
-                    slot[...] = self._cut(noisy, tile, shape)
-                outputs = self._compiled(
-                    self._parameters, split_batch(batch, self._mesh), float(sigma)
-                )
-                pending.append((group, outputs, len(group) / len(tiles) / len(self.grids)))
-                # The device works on this batch while the host blends the one before.
-                if len(pending) > 1:
-                    blend_oldest()
-        blend_oldest()
+        pixels = shape[0] * shape[1] * self.member.self_ensemble
+        per_device = max(1, self._pixels_at_once // pixels) if len(tiles) > 1 else 1
+        size = per_device * self._mesh.size
+        groups = [tiles[first : first + size] for first in range(0, len(tiles), size)]
+
+        def start(group: Sequence[Tile]) -> jax.Array:
+            batch = np.zeros((size, *shape, 3), sent_as)
+            for slot, tile in zip(batch, group, strict=False):
+                slot[...] = self._cut(noisy, tile, shape)
+            return self._compiled(self._parameters, split_batch(batch, self._mesh), sigma)
+
+        # Cores that share one batch keep fetching each other's results, so a CPU takes two.
+        batches: Iterator[tuple[object, Future[np.ndarray]]] = (
+            one_ahead(lambda group: np.asarray(start(group)), groups, threads=2)
+            if self._on_cpu
+            else one_ahead(np.asarray, map(start, groups))
+        )
+        for group, (_, outputs) in zip(groups, batches, strict=True):
+            yield from outputs.result()[: len(group)]
 
     @staticmethod
     def _cut(noisy: np.ndarray, tile: Tile, shape: tuple[int, int]) -> np.ndarray:

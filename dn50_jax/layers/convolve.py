@@ -7,12 +7,17 @@ from jaxtyping import Array
 
 from dn50_jax.layers.base import Features, Mode
 from dn50_jax.layers.depthwise import depthwise
-from dn50_jax.layers.winograd import winograd
+from dn50_jax.layers.product import product
+from dn50_jax.layers.winograd import winograd, winograd_kernel_gradient
 
 LAYOUT = ("NHWC", "HWIO", "NHWC")
 CPU_CHANNEL_MULTIPLE = 4
 # Below these, Winograd's transforms cost more than its products save.
 WINOGRAD_NARROW, WINOGRAD_WIDE, WINOGRAD_PIXELS = 32, 160, 2048
+# A map of no more values than this stays in cache, and then they pay from a smaller width.
+CACHED_VALUES, WINOGRAD_WIDE_IF_CACHED = 2**22, 64
+# The kernel's gradient gains at any width, but a smaller one is not worth compiling.
+WINOGRAD_GRADIENT_VALUES = 2**18
 
 
 def convolve(
@@ -66,15 +71,22 @@ def _patch_product(x: Features, kernel: Array, mode: Mode) -> Features:
     rows, columns = height // size, width // size
     patches = x.reshape(batch, rows, size, columns, size, channels).swapaxes(2, 3)
     matrix = kernel.reshape(size * size * channels, -1)
-    product = mode.einsum("pi,io->po", patches.reshape(-1, len(matrix)), matrix)
-    return product.reshape(batch, rows, columns, -1)
+    return product(patches.reshape(batch, rows, columns, -1), matrix, mode)
+
+
+def _is_plain(kernel: Array, padding: int, stride: int, dilation: int) -> bool:
+    return (len(kernel), padding, stride, dilation) == (3, 1, 1, 1)
+
+
+def _suits_winograd(x: Array, kernel: Array) -> bool:
+    (narrow, wide), pixels = sorted(kernel.shape[2:]), x.size // x.shape[-1]
+    is_cached = wide >= WINOGRAD_WIDE_IF_CACHED and pixels * wide <= CACHED_VALUES
+    is_wide = narrow >= WINOGRAD_NARROW and (is_cached or wide >= WINOGRAD_WIDE)
+    return is_wide and pixels >= WINOGRAD_PIXELS
 
 
 def _fastest_on_cpu(x: Array, kernel: Array, padding: int, stride: int, dilation: int) -> Array:
-    size, _, inputs, outputs = kernel.shape
-    is_plain = (size, padding, stride, dilation) == (3, 1, 1, 1)
-    is_wide = min(inputs, outputs) >= WINOGRAD_NARROW and max(inputs, outputs) >= WINOGRAD_WIDE
-    if is_plain and is_wide and x.size >= WINOGRAD_PIXELS * inputs:
+    if _is_plain(kernel, padding, stride, dilation) and _suits_winograd(x, kernel):
         return winograd(x, kernel)
     return _standard(x, kernel, padding, stride, dilation)
 
@@ -110,6 +122,9 @@ def _dense_backward(
             rhs_dilation=(dilation, dilation),
             dimension_numbers=LAYOUT,
         )
+    is_large = max(x.size, cotangent.size) >= WINOGRAD_GRADIENT_VALUES
+    if _is_plain(kernel, padding, stride, dilation) and is_large:
+        return x_gradient, winograd_kernel_gradient(x, cotangent)
     channels_as_batch, batch_as_channels = x.swapaxes(0, 3), cotangent.transpose(1, 2, 0, 3)
     kernel_gradient = jax.lax.conv_general_dilated(
         channels_as_batch,

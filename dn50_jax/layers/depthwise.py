@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import operator
 
 import jax
@@ -10,6 +11,9 @@ from jaxtyping import Array
 
 from dn50_jax.layers.base import Features
 from dn50_jax.layers.fusion import stored
+
+# XLA vectorises a sum across the channels only if it is short enough to unroll.
+SHORT_SUM = 8
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -38,17 +42,17 @@ def _forward(x: Features, kernel: Array, padding: int) -> tuple[Features, tuple[
 
 def _backward(padding: int, operands: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     """Two passes, where JAX's own gradient would make a copy and a pass for every tap."""
-    x, kernel = stored(operands[0]), operands[1]
-    # Shifting the cotangent for both gradients has XLA work it out just once.
-    shifts = _shifts(cotangent, kernel.shape[0], kernel.shape[0] - 1 - padding)[::-1]
-    # Down the rows alone, since XLA vectorises across the results and not within one.
+    (x, kernel), cotangent = operands, stored(cotangent)
+    size, channels = kernel.shape[0], kernel.shape[-1]
+    runs = -1, math.gcd(cotangent.size // channels, SHORT_SUM), channels
     sums = jax.lax.reduce(
-        [shift * x for shift in shifts],
-        [0.0] * len(shifts),
+        [(shift * cotangent).reshape(runs) for shift in _shifts(x, size, padding)],
+        [0.0] * size**2,
         lambda first, second: list(map(operator.add, first, second)),
         (1,),
     )
-    return _weighted_sum(shifts, kernel), jnp.stack(sums).sum((1, 2)).reshape(kernel.shape)
+    x_gradient = _weighted_sum(_shifts(cotangent, size, size - 1 - padding)[::-1], kernel)
+    return x_gradient, jnp.stack([part.sum(0) for part in sums]).reshape(kernel.shape)
 
 
 depthwise.defvjp(_forward, _backward)

@@ -5,6 +5,7 @@ from jaxtyping import Array
 from dn50_jax.layers.base import Features, Layer
 from dn50_jax.layers.convolve import convolve
 from dn50_jax.layers.parameters import ZEROS, Initializer, Uniform, parameter
+from dn50_jax.layers.product import product
 from dn50_jax.layers.resample import depth_to_space
 
 
@@ -37,8 +38,7 @@ class Linear(Affine):
         super().__init__((inputs, outputs), (1, 0), inputs, bias=bias, init=init)
 
     def __call__(self, x: Array) -> Array:
-        product = self.mode.einsum("pi,io->po", x.reshape(-1, x.shape[-1]), self.weight[...])
-        return self.add_bias(product.reshape(*x.shape[:-1], -1))
+        return self.add_bias(product(x, self.weight[...], self.mode))
 
 
 class Conv(Affine):

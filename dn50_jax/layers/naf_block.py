@@ -9,6 +9,8 @@ from flax import nnx
 from jaxtyping import Array
 
 from dn50_jax.layers.base import Features, Layer
+from dn50_jax.layers.convolve import convolve
+from dn50_jax.layers.fusion import keeping_products
 from dn50_jax.layers.linear import Conv
 from dn50_jax.layers.norms import LayerNorm
 from dn50_jax.layers.parameters import ZEROS, parameter
@@ -22,6 +24,13 @@ Norm = Callable[[Features], Features]
 def simple_gate(x: Array) -> Array:
     gate, signal = jnp.split(x, 2, axis=-1)
     return gate * signal
+
+
+def _halves(pointwise: Conv, x: Features) -> list[Features]:
+    """Its output in two. Splitting the weights spares a pass over the features."""
+    params: Any = pointwise.weight, pointwise.bias
+    halves = zip(*(jnp.split(param[...], 2, axis=-1) for param in params), strict=True)
+    return [convolve(x, weight, pointwise.mode, padding=0) + bias for weight, bias in halves]
 
 
 class NAFBlock(Layer):
@@ -61,8 +70,12 @@ class NAFBlock(Layer):
             pooled = total / (height * width)
         else:
             pooled = box_mean(gated, self.window)
-        x += self.beta[...] * self.conv3(gated * self.sca(pooled))
-        return x + self.gamma[...] * self.conv5(self.gate(*jnp.split(self.conv4(norm2(x)), 2, -1)))
+
+        def mix_channels(x: Features, gated: Features, scale: Array) -> Features:
+            x += self.beta[...] * self.conv3(gated * scale)
+            return x + self.gamma[...] * self.conv5(self.gate(*_halves(self.conv4, norm2(x))))
+
+        return keeping_products(mix_channels, self.mode)(x, gated, self.sca(pooled))
 
 
 class ShuffleUp(Layer):

@@ -9,10 +9,11 @@ from jaxtyping import Array, Float
 
 from dn50_jax.layers.base import Features, Mode
 from dn50_jax.layers.convolve import convolve
+from dn50_jax.layers.fusion import keeping_products
 from dn50_jax.layers.linear import Conv
 
 # Values in a strip's widest intermediate.
-STRIP_VALUES = 2**20
+STRIP_VALUES = 2**21
 # Below this the halo rows, which neighbours both compute, cost more than the cache saves.
 MIN_ROWS = 8
 CHUNK_STRIPS = 3
@@ -78,7 +79,7 @@ def in_chunks(
     total = len(rows[0])
     size = _divisor_near(min(total, max(1, CHUNK_STRIPS * STRIP_VALUES // widest)), total)
     if size == total:
-        return body(*rows)
+        return keeping_products(body, mode)(*rows)
     chunks = [array.reshape(-1, size, *array.shape[1:]) for array in rows]
     results = jax.lax.map(jax.checkpoint(lambda chunk: body(*chunk), prevent_cse=False), chunks)
     return results.reshape(total, *results.shape[2:])

@@ -19,13 +19,31 @@ from dn50_jax.layers.windows import Windows
 TRANSFORMER_INIT = Normal(0.02)
 
 
+@jax.custom_vjp
+def _add_to_each(logits: Array, bias: Array) -> Array:
+    """The bias's gradient is a product with ones, which is twenty times as fast as XLA's sum."""
+    return logits + bias
+
+
+_add_to_each.defvjp(
+    lambda logits, bias: (logits + bias, None),
+    lambda _, cotangent: (cotangent, jnp.tensordot(jnp.ones(len(cotangent)), cotangent, 1)),
+)
+
+
 def attend_in_windows(
-    queries: Windows, keys: Windows, values: Windows, bias: Array, mode: Mode
+    queries: Windows,
+    keys: Windows,
+    values: Windows,
+    bias: Array,
+    mode: Mode,
+    mask: Array | float = 0,
 ) -> Windows:
-    """`bias` ends in (heads, queries, keys), and so gives the number of heads."""
-    heads = bias.shape[-3]
+    """`bias` is (heads, queries, keys), and so gives the number of heads."""
+    heads = len(bias)
     q, k, v = (x.reshape(*x.shape[:2], heads, -1) for x in (queries, keys, values))
-    logits = mode.einsum("wqhc,wkhc->whqk", q * q.shape[-1] ** -0.5, k) + bias
+    logits = mode.einsum("wqhc,wkhc->whqk", q * q.shape[-1] ** -0.5, k) + mask
+    logits = _add_to_each(logits, bias) if mode.on_cpu else logits + bias
     # The softmax's division waits until after the product, where there is less to divide.
     weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
     attended = mode.einsum("whqk,wkhc->whqc", weights, v) / weights.sum(-1, keepdims=True)
@@ -67,9 +85,9 @@ class WindowAttention(Layer):
 
         def attend(tokens: Windows, labels: Array) -> Windows:
             are_neighbours = labels[:, None, :, None] == labels[:, None, None, :]
-            masked = bias + jnp.where(are_neighbours, 0, self.mask_penalty)
+            mask = jnp.where(are_neighbours, 0, self.mask_penalty)
             queries, keys, values = jnp.split(self.qkv(tokens), 3, axis=-1)
-            return self.proj(attend_in_windows(queries, keys, values, masked, self.mode))
+            return self.proj(attend_in_windows(queries, keys, values, bias, self.mode, mask))
 
         attended = in_chunks(attend, (tokens, labels), bias.size + 3 * tokens[0].size, self.mode)
         return either_way(join, attended)[:, : x.shape[1], : x.shape[2]]

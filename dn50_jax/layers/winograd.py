@@ -8,9 +8,11 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from dn50_jax.layers.base import Features
+from dn50_jax.layers.fusion import stored
+from dn50_jax.layers.resample import pad_to_multiple
 
 BLOCK, SPAN = 4, 6
 # Where the polynomials are evaluated, besides at infinity. These round less than the usual ±2.
@@ -28,8 +30,8 @@ def _evaluation(terms: int) -> np.ndarray:
 # Its rows are scaled to a largest entry of 1, and the kernel's take up the difference.
 _INTERPOLATION = np.linalg.inv(_evaluation(SPAN)).T.round(12)
 _SCALES = np.abs(_INTERPOLATION).max(1, keepdims=True)
-FROM_INPUT, FROM_KERNEL = _INTERPOLATION / _SCALES, _evaluation(3) * _SCALES
-TO_OUTPUT = _evaluation(BLOCK).T
+FROM_INPUT, TO_OUTPUT = _INTERPOLATION / _SCALES, _evaluation(BLOCK).T
+FROM_KERNEL = np.kron(*[_evaluation(3) * _SCALES] * 2).astype(np.float32)
 
 
 # Jitted so that layers of one shape are traced once.
@@ -40,12 +42,9 @@ def winograd(x: Features, kernel: Array) -> Features:
     bands = -(-batch * height * width * max(kernel.shape[2:]) // BAND_VALUES)
     rows = -(-height // bands // BLOCK) * BLOCK
     bands = -(-height // rows)
-    margins = (0, 0), (1, 1 + bands * rows - height), (1, 1 + -width % BLOCK), (0, 0)
-    padded = jnp.pad(x, margins)
-    outputs = kernel.shape[-1]
+    padded, outputs = _with_margins(x, bands * rows), kernel.shape[-1]
     kernel = jnp.pad(kernel, [(0, 0)] * 3 + [(0, -outputs % PANEL if outputs > PANEL else 0)])
-    both_axes = jnp.asarray(np.kron(FROM_KERNEL, FROM_KERNEL), jnp.float32)
-    matrices = (both_axes @ kernel.reshape(9, -1)).reshape(SPAN**2, channels, -1)
+    matrices = jnp.dot(FROM_KERNEL, kernel.reshape(9, -1)).reshape(SPAN**2, channels, -1)
 
     def band(top: Array) -> Features:
         return _valid(jax.lax.dynamic_slice_in_dim(padded, top, rows + 2, 1), matrices, outputs)
@@ -56,14 +55,37 @@ def winograd(x: Features, kernel: Array) -> Features:
     return joined.reshape(batch, bands * rows, *joined.shape[3:])[:, :height, :width]
 
 
+@jax.jit
+def winograd_kernel_gradient(x: Features, cotangent: Features) -> Array:
+    """The same transforms in reverse, so that this too is 36 products."""
+    cotangent = pad_to_multiple(cotangent, BLOCK, "constant")
+    _, height, width, outputs = cotangent.shape
+    y = stored(cotangent).reshape(-1, BLOCK, width // BLOCK, BLOCK, outputs)
+    y = _mixed(TO_OUTPUT.T, jnp.unstack(y, axis=3), 0)
+    y = _mixed(TO_OUTPUT.T, jnp.unstack(y, axis=2), 0)
+    spectra = _spectra(_with_margins(x, height))
+    products = jnp.einsum("sbi,sbo->sio", spectra, y.reshape(SPAN**2, -1, outputs))
+    return jnp.dot(FROM_KERNEL.T, products.reshape(SPAN**2, -1)).reshape(3, 3, -1, outputs)
+
+
+def _with_margins(x: Features, height: int) -> Features:
+    """For an output of this height, and of whole blocks across."""
+    return jnp.pad(x, ((0, 0), (1, 1 + height - x.shape[1]), (1, 1 + -x.shape[2] % BLOCK), (0, 0)))
+
+
 def _valid(x: Features, matrices: Array, outputs: int) -> Features:
     batch, (rows, columns) = x.shape[0], ((side - 2) // BLOCK for side in x.shape[1:3])
-    x = _mixed(FROM_INPUT, [_every_block(x, at) for at in range(SPAN)], 0)
-    x = _mixed(FROM_INPUT, [_every_block(x, at) for at in range(SPAN)], 0)
-    products = (x.reshape(SPAN**2, -1, x.shape[-1]) @ matrices)[..., :outputs]
+    products = (_spectra(x) @ matrices)[..., :outputs]
     y = _mixed(TO_OUTPUT, list(products.reshape(SPAN, SPAN, batch, rows, columns, -1)), 3)
     y = _mixed(TO_OUTPUT, list(y), 4)
     return y.reshape(batch, BLOCK * rows, BLOCK * columns, -1)
+
+
+def _spectra(x: Features) -> Float[Array, "36 blocks channels"]:
+    # The first pass is across. Its new axis moves the rows to where the columns were.
+    for _ in range(2):
+        x = _mixed(FROM_INPUT, [_every_block(x, at) for at in range(SPAN)], 0)
+    return x.reshape(SPAN**2, -1, x.shape[-1])
 
 
 def _every_block(x: Array, offset: int) -> Array:

@@ -168,7 +168,7 @@ class Stepper:
         size = len(jax.tree.leaves(examples)[0])
         parts = next((n for n in range(self.run.accumulation, size) if size % n == 0), size)
         if parts == 1:
-            return jax.lax.pmean(gradients(learners, examples, key), BATCH_AXIS)
+            return self._across_devices(gradients(learners, examples, key))
 
         def accumulate(total: Any, part: tuple[Any, Array]) -> tuple[Any, Metrics]:
             part_gradients, metrics = gradients(learners, *part)
@@ -178,7 +178,11 @@ class Stepper:
         mean, metrics = jax.lax.scan(
             accumulate, optax.tree.zeros_like(learners), (split, jax.random.split(key, parts))
         )
-        return jax.lax.pmean((mean, jax.tree.map(jnp.mean, metrics)), BATCH_AXIS)
+        return self._across_devices((mean, jax.tree.map(jnp.mean, metrics)))
+
+    def _across_devices(self, values: tuple[Learners, Metrics]) -> tuple[Learners, Metrics]:
+        # A lone device would still copy them all.
+        return jax.lax.pmean(values, BATCH_AXIS) if self.mesh.size > 1 else values
 
 
 def _select(names: list[str], run: Run) -> list[str]:

@@ -1,3 +1,5 @@
+import functools
+
 import chex
 import jax
 import numpy as np
@@ -41,7 +43,7 @@ def test_values_and_gradients_equal_the_standard_form(
     [((1, 1, 1, 4), 4, 2**21), ((2, 7, 10, 4), 70, 2**21), ((2, 22, 9, 8), 4, 1000)],
 )
 def test_winograd_equals_the_standard_form(shape, outputs, band_values, monkeypatch):
-    for name in ("NARROW", "WIDE", "PIXELS"):
+    for name in ("NARROW", "WIDE", "PIXELS", "GRADIENT_VALUES"):
         monkeypatch.setattr(f"dn50_jax.layers.convolve.WINOGRAD_{name}", 1)
     monkeypatch.setattr("dn50_jax.layers.winograd.BAND_VALUES", band_values)
     rng = np.random.default_rng(0)
@@ -50,9 +52,12 @@ def test_winograd_equals_the_standard_form(shape, outputs, band_values, monkeypa
 
     def both_ways(backend):
         output, pull_back = jax.vjp(
-            lambda x: convolve(x, kernel, Mode(backend=backend), padding=1), x
+            functools.partial(convolve, mode=Mode(backend=backend), padding=1), x, kernel
         )
         return output, pull_back(jax.numpy.cos(output))
 
     assert "convolution" not in jax.jit(lambda: both_ways("cpu")).lower().as_text()
-    chex.assert_trees_all_close(*jax.jit(lambda: (both_ways("cpu"), both_ways("gpu")))(), atol=5e-5)
+    ours, standard = map(jax.tree.leaves, jax.jit(lambda: (both_ways("cpu"), both_ways("gpu")))())
+    chex.assert_trees_all_close(ours[:2], standard[:2], atol=5e-5)
+    # The kernel's gradient is a sum over all pixels, and so is as many times larger.
+    np.testing.assert_allclose(ours[2], standard[2], atol=1e-5 * np.abs(standard[2]).max())
