@@ -1,5 +1,6 @@
 """Settings for the whole process, which make JAX start and run faster."""
 
+import atexit
 import ctypes
 import functools
 import gc
@@ -41,3 +42,5 @@ def prepare_command() -> None:
     reuse_freed_memory()
     # Importing and tracing make many lasting objects, which the collector would keep visiting.
     gc.set_threshold(YOUNG_OBJECTS)
+    # It would also go through them all, several times, as the process ends.
+    atexit.register(gc.freeze)

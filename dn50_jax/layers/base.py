@@ -22,6 +22,8 @@ class Mode:
     precision: Precision = "float32"
     training: bool = False
     remat: bool = False
+    # Prefer the forms that need less scratch memory, which a CPU maps afresh for every call.
+    lean: bool = False
     # Whose fast forms to use. The default is the backend that JAX runs on.
     backend: str | None = None
 

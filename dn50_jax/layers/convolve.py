@@ -1,5 +1,7 @@
 """Convolution of NHWC features with an HWIO kernel, in the form that suits the backend."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,10 +14,9 @@ from dn50_jax.layers.winograd import winograd, winograd_kernel_gradient
 
 LAYOUT = ("NHWC", "HWIO", "NHWC")
 CPU_CHANNEL_MULTIPLE = 4
-# Below these, Winograd's transforms cost more than its products save.
-WINOGRAD_NARROW, WINOGRAD_WIDE, WINOGRAD_PIXELS = 32, 160, 2048
-# A map of no more values than this stays in cache, and then they pay from a smaller width.
-CACHED_VALUES, WINOGRAD_WIDE_IF_CACHED = 2**22, 64
+# Winograd's transforms cost more than its products save unless both widths reach the first of
+# these, and either one reaches the second or the map is small enough to stay in cache.
+WINOGRAD_NARROW, WINOGRAD_WIDE, WINOGRAD_PIXELS, CACHED_VALUES = 32, 160, 2048, 2**22
 # The kernel's gradient gains at any width, but a smaller one is not worth compiling.
 WINOGRAD_GRADIENT_VALUES = 2**18
 
@@ -38,7 +39,7 @@ def convolve(
         if missing := -x.shape[-1] % CPU_CHANNEL_MULTIPLE:
             x = jnp.pad(x, ((0, 0), (0, 0), (0, 0), (0, missing)))
             kernel = jnp.pad(kernel, ((0, 0), (0, 0), (0, missing), (0, 0)))
-        return _dense_on_cpu(x, kernel, padding, stride, dilation)
+        return _dense_on_cpu(x, kernel, _Setting(padding, stride, dilation, mode.lean))
     return _standard(x, kernel, padding, stride, dilation).astype(jnp.float32)
 
 
@@ -74,44 +75,47 @@ def _patch_product(x: Features, kernel: Array, mode: Mode) -> Features:
     return product(patches.reshape(batch, rows, columns, -1), matrix, mode)
 
 
-def _is_plain(kernel: Array, padding: int, stride: int, dilation: int) -> bool:
-    return (len(kernel), padding, stride, dilation) == (3, 1, 1, 1)
+class _Setting(NamedTuple):
+    padding: int
+    stride: int
+    dilation: int
+    lean: bool
+
+    def is_plain(self, kernel: Array) -> bool:
+        return (len(kernel), self.padding, self.stride, self.dilation) == (3, 1, 1, 1)
+
+    def suits_winograd(self, x: Array, kernel: Array) -> bool:
+        (narrow, wide), pixels = sorted(kernel.shape[2:]), x.size // x.shape[-1]
+        is_cached = pixels * wide <= CACHED_VALUES and not self.lean
+        is_large = narrow >= WINOGRAD_NARROW and pixels >= WINOGRAD_PIXELS
+        return self.is_plain(kernel) and is_large and (is_cached or wide >= WINOGRAD_WIDE)
 
 
-def _suits_winograd(x: Array, kernel: Array) -> bool:
-    (narrow, wide), pixels = sorted(kernel.shape[2:]), x.size // x.shape[-1]
-    is_cached = wide >= WINOGRAD_WIDE_IF_CACHED and pixels * wide <= CACHED_VALUES
-    is_wide = narrow >= WINOGRAD_NARROW and (is_cached or wide >= WINOGRAD_WIDE)
-    return is_wide and pixels >= WINOGRAD_PIXELS
-
-
-def _fastest_on_cpu(x: Array, kernel: Array, padding: int, stride: int, dilation: int) -> Array:
-    if _is_plain(kernel, padding, stride, dilation) and _suits_winograd(x, kernel):
+def _fastest_on_cpu(x: Array, kernel: Array, setting: _Setting) -> Array:
+    if setting.suits_winograd(x, kernel):
         return winograd(x, kernel)
-    return _standard(x, kernel, padding, stride, dilation)
+    return _standard(x, kernel, *setting[:3])
 
 
 # Inside a loop, XLA's CPU backend runs JAX's own gradients of a convolution some thirty times
 # slower, because they have other layouts than LAYOUT. These gradients keep to it.
-_dense_on_cpu = jax.custom_vjp(_fastest_on_cpu, nondiff_argnums=(2, 3, 4))
+_dense_on_cpu = jax.custom_vjp(_fastest_on_cpu, nondiff_argnums=(2,))
 
 
-def _dense_forward(
-    x: Array, kernel: Array, padding: int, stride: int, dilation: int
-) -> tuple[Array, tuple[Array, Array]]:
-    return _fastest_on_cpu(x, kernel, padding, stride, dilation), (x, kernel)
+def _dense_forward(x: Array, kernel: Array, setting: _Setting) -> tuple[Array, tuple[Array, Array]]:
+    return _fastest_on_cpu(x, kernel, setting), (x, kernel)
 
 
 def _dense_backward(
-    padding: int, stride: int, dilation: int, operands: tuple[Array, Array], cotangent: Array
+    setting: _Setting, operands: tuple[Array, Array], cotangent: Array
 ) -> tuple[Array, Array]:
-    x, kernel = operands
+    (x, kernel), (padding, stride, dilation, _) = operands, setting
     reach = dilation * (kernel.shape[0] - 1)
     # The last rows and columns, which a strided window never covers.
     unread = [(side + 2 * padding - reach - 1) % stride for side in x.shape[1:3]]
     mirrored = kernel[::-1, ::-1].swapaxes(2, 3)
     if stride == 1:
-        x_gradient = _fastest_on_cpu(cotangent, mirrored, reach - padding, 1, dilation)
+        x_gradient = _fastest_on_cpu(cotangent, mirrored, setting._replace(padding=reach - padding))
     else:
         x_gradient = jax.lax.conv_general_dilated(
             cotangent,
@@ -123,7 +127,7 @@ def _dense_backward(
             dimension_numbers=LAYOUT,
         )
     is_large = max(x.size, cotangent.size) >= WINOGRAD_GRADIENT_VALUES
-    if _is_plain(kernel, padding, stride, dilation) and is_large:
+    if setting.is_plain(kernel) and is_large:
         return x_gradient, winograd_kernel_gradient(x, cotangent)
     channels_as_batch, batch_as_channels = x.swapaxes(0, 3), cotangent.transpose(1, 2, 0, 3)
     kernel_gradient = jax.lax.conv_general_dilated(

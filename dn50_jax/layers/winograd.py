@@ -43,7 +43,8 @@ def winograd(x: Features, kernel: Array) -> Features:
     rows = -(-height // bands // BLOCK) * BLOCK
     bands = -(-height // rows)
     padded, outputs = _with_margins(x, bands * rows), kernel.shape[-1]
-    kernel = jnp.pad(kernel, [(0, 0)] * 3 + [(0, -outputs % PANEL if outputs > PANEL else 0)])
+    spare = -outputs % PANEL if outputs > 3 * PANEL // 4 else 0
+    kernel = jnp.pad(kernel, [(0, 0)] * 3 + [(0, spare)])
     matrices = jnp.dot(FROM_KERNEL, kernel.reshape(9, -1)).reshape(SPAN**2, channels, -1)
 
     def band(top: Array) -> Features:

@@ -83,6 +83,8 @@ class Swift(Network):
         self.encoders, self.decoders = stages(config.encoder_blocks), stages(config.decoder_blocks)
         self.downs = nnx.List([_conv(fine, coarse, 2, stride=2) for fine, coarse in steps])
         self.ups = nnx.List([TransposedConv(coarse, fine, bias=False) for fine, coarse in steps])
+        # A pass this short would lose more time to fresh memory than Winograd's form saves.
+        self.set_mode(lean=True)
 
     def forward(self, x: Images, levels: Levels, key: Key) -> Images:
         levels = levels[:, None, None, None]
