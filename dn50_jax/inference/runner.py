@@ -18,6 +18,8 @@ from dn50_jax.weights.file_format import Trained
 
 # Small tiles and views are batched up to this many pixels on each device.
 PIXELS_AT_ONCE = {"cpu": 256**2, "accelerator": 1024**2}
+# A CPU works on two batches at once, unless their tiles are larger than this, for memory's sake.
+LARGEST_PAIRED_TILE = 512**2
 # The mean distance, in σ, by which noise had overshot black or white where it was clipped.
 CLIPPED_TAIL = 0.65
 
@@ -96,10 +98,10 @@ class Runner:
                 slot[...] = self._cut(noisy, tile, shape)
             return self._compiled(self._parameters, split_batch(batch, self._mesh), sigma)
 
-        # Cores that share one batch keep fetching each other's results, so a CPU takes two.
+        # Cores that share one batch lose time in fetching each other's results.
         batches: Iterator[tuple[object, Future[np.ndarray]]] = (
             one_ahead(lambda group: np.asarray(start(group)), groups, threads=2)
-            if self._on_cpu
+            if self._on_cpu and shape[0] * shape[1] <= LARGEST_PAIRED_TILE
             else one_ahead(np.asarray, map(start, groups))
         )
         for group, (_, outputs) in zip(groups, batches, strict=True):
