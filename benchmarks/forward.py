@@ -5,8 +5,10 @@ import functools
 
 import jax
 import numpy as np
+from torch._inductor.utils import fresh_cache
 
 from benchmarks.peers import in_pytorch, twins
+from benchmarks.pictures import picture
 from benchmarks.timing import compiled, matrix_product_rate, race, seconds
 from dn50_jax.models import ARCHITECTURES, configure
 from dn50_jax.models.cost import multiply_accumulates
@@ -16,10 +18,6 @@ PEERS = ("Restormer", "NAFNet", "SCUNet", "SwinIR", "HAT", "RCAN", "FFDNet")
 SIZES = ((256, 256), (512, 512), (202, 310))
 # What the peers that cannot pad, or pad otherwise than their authors, are given.
 MULTIPLES = {"Restormer": 8, "SCUNet": 64, "HAT": 16}
-
-
-def picture(height, width):
-    return np.random.default_rng(0).random((1, height, width, 3), np.float32)
 
 
 def ours_on(network, image):
@@ -83,7 +81,8 @@ def torch_compile(options):
         (theirs, ours), image = twins(name), picture(256, 256)
         call, compilation = ours_on(ours.set_mode(precision=options.precision), image)
         peer = in_pytorch(theirs, channels_last=True, precision=options.precision, compiled=True)
-        first = seconds(peer := functools.partial(peer, image))
+        with fresh_cache():
+            first = seconds(peer := functools.partial(peer, image))
         assert np.abs(call() - peer()).max() < (1e-4 if options.precision == "float32" else 0.25)
         times = race({"ours": call, "theirs": peer}, warm=True)
         yield {

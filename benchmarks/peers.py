@@ -114,7 +114,8 @@ def autocast(precision):
 def in_pytorch(network, *, channels_last=False, precision="float32", compiled=False):
     """The network as a function of NHWC arrays."""
     network = placed(network, channels_last=channels_last)
-    network = torch.compile(network) if compiled else network
+    # Frozen weights are packed once, which is the fastest way to run them.
+    network = torch.compile(network, options={"freezing": True}) if compiled else network
 
     @torch.inference_mode()
     def call(images):

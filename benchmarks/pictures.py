@@ -1,4 +1,4 @@
-"""Pictures of any size for the benchmarks, made of the packaged photographs."""
+"""Pictures of any size for the benchmarks: random, or made of the packaged photographs."""
 
 import numpy as np
 
@@ -6,6 +6,10 @@ from dn50_jax.images import Picture, read_rgb, write_picture
 from dn50_jax.photos import PHOTOS
 
 SIZE_2K = (1356, 2040)
+
+
+def picture(height, width):
+    return np.random.default_rng(0).random((1, height, width, 3), np.float32)
 
 
 def mosaic(height, width, seed=0):

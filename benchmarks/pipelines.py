@@ -43,24 +43,24 @@ def tile_loop(network, source, target):
 
 
 def watch_network(denoiser):
-    """A list that gets the start and the end of each call of the network."""
-    (runner,), spans = denoiser._runners, []
-    program = runner._compiled
+    """A list that gets the start and the end of each call of the network, and its batch's shape."""
+    (runner,), calls = denoiser._runners, []
+    start = runner._start
 
-    def timed_program(*arguments):
+    def timed(program, sigma, batch):
         started = perf_counter()
-        outputs = program(*arguments).block_until_ready()
-        spans.append((started, perf_counter()))
+        outputs = start(program, sigma, batch).block_until_ready()
+        calls.append((started, perf_counter(), batch.shape))
         return outputs
 
-    runner._compiled = timed_program
-    return spans
+    runner._start = timed
+    return calls
 
 
-def covered(spans):
+def covered(calls):
     """The time within at least one of them."""
     total = reached = 0
-    for start, end in sorted(spans):
+    for start, end, _ in sorted(calls):
         total += max(0, end - max(start, reached))
         reached = max(reached, end)
     return total
@@ -145,7 +145,7 @@ def commands(options):
 
 def scaling(options):
     """Ten times the work, file to file, with the bundled denoiser."""
-    denoiser = dn50_jax.load()
+    calls = watch_network(denoiser := dn50_jax.load())
     with tempfile.TemporaryDirectory() as folder:
 
         def job(side, files):
@@ -161,5 +161,5 @@ def scaling(options):
         ):
             first, second = race({0: small, 1: large}).values()
             row = {"Work": name, "Small, s": first, "Large, s": second, "Factor": second / first}
-            # One program means one shape of tile, and so the same memory on the device.
-            yield row | {"Programs": denoiser._runners[0]._compiled._cache_size()}
+            # One shape means one program, and so the same memory on the device.
+            yield row | {"Shapes of batch": len({shape for *_, shape in calls})}

@@ -1,27 +1,26 @@
 """Where the time goes, by the kind of XLA's kernels."""
 
 import collections
-import functools
+import os
 import re
 import tempfile
 from pathlib import Path
 
 import jax
 
-from benchmarks.forward import picture
-from benchmarks.timing import matrix_product_rate, seconds
-from benchmarks.training import BATCH, PATCHES, our_program, random_patches
+from benchmarks.pictures import picture
+from benchmarks.timing import compiled, matrix_product_rate, own_process, seconds
+from benchmarks.training import PATCHES, our_program, random_patches
 from dn50_jax.models import configure
 from dn50_jax.models.cost import multiply_accumulates
 
-SHORT_OF_TARGET = ("NAFNet", "SCUNet", "RCAN", "FFDNet")
-# A kernel is of the first kind that it has an operation of, and else it only copies.
-KINDS = {
-    "Products": {"dot", "convolution", "custom-call"},
-    "Sums": {"reduce", "reduce-window"},
-    "Elementwise": {"multiply", "divide", "maximum", "add", "exponential"},
-    "Copies": set(),
+FORWARD = ("Restormer", "NAFNet", "SCUNet", "RCAN", "FFDNet")
+PRODUCTS = {"dot", "convolution", "custom-call"}
+COPIES = {
+    *("fusion", "parameter", "constant", "bitcast", "broadcast", "reshape", "copy", "transpose"),
+    *("slice", "dynamic-slice", "dynamic-update-slice", "concatenate", "pad", "reverse", "gather"),
 }
+KINDS = ("Products", "Other arithmetic", "Copies")
 # Their time is that of the kernels within them.
 CONTAINERS = {"while", "call", "conditional"}
 COMPUTATION = re.compile(r"^(?:ENTRY )?%(\S+) [^\n]*\{\n(.*?)^\}", re.DOTALL | re.MULTILINE)
@@ -37,7 +36,7 @@ def kinds_of_kernels(program):
         inner = {within for _, result, within, _ in bodies.get(fused, ()) if "f" in result}
         if operation not in CONTAINERS:
             held = inner | {operation}
-            kinds[name] = next((kind for kind, its in KINDS.items() if its & held), "Copies")
+            kinds[name] = KINDS[0 if held & PRODUCTS else 1 if held - COPIES else 2]
     return kinds
 
 
@@ -52,26 +51,36 @@ def shares(program, work):
         for event in line.events:
             if kind := kinds.get(dict(event.stats).get("hlo_op")):
                 totals[kind] += event.duration_ns
+    assert totals, "the profiler recorded no kernels"
     return {f"{kind}, %": round(100 * totals[kind] / totals.total()) for kind in KINDS}
 
 
+def forward_pass(name, precision):
+    network = configure(name.lower()).build().set_mode(precision=precision)
+    work, _ = compiled(lambda network, x: network(x), network, picture(256, 256))
+    return work.func, work, multiply_accumulates(network, 256)
+
+
+def training_step(name, precision):
+    patches, network = random_patches(name), configure(name.lower()).declare()
+    # Each product has two more in the backward pass.
+    products = 3 * len(patches) * multiply_accumulates(network, patches.shape[1])
+    return *our_program(name, patches, precision), products
+
+
+def on_one_core(prepare, name, precision):
+    """With more, kernels overlap, and a trace misses the part that other threads do."""
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    program, work, products = prepare(name, precision)
+    time = min(seconds(work) for _ in range(2))
+    roofline = 2 * products / matrix_product_rate(precision)
+    return {"Time, s": time, "Roofline, s": roofline} | shares(program, work)
+
+
 def profile(options):
-    """A 256² forward pass, and the step of `step`. Kernels overlap, unless there is one core."""
-
-    def row(name, task, program, work, operations):
-        time = min(seconds(work) for _ in range(3))
-        roofline = operations / matrix_product_rate(options.precision)
-        labels = {"Network": name, "Work": task, "Time, s": time, "Roofline, s": roofline}
-        return labels | shares(program, work)
-
-    for name in options.networks or dict.fromkeys([*SHORT_OF_TARGET, *PATCHES]):
-        network = configure(name.lower()).build().set_mode(precision=options.precision)
-        image = picture(256, 256)
-        program = jax.jit(lambda network, x: network(x)).lower(network, image).compile()
-        work = functools.partial(program, network, image)
-        yield row(name, "Forward", program, work, 2 * multiply_accumulates(network, 256))
-        if name in PATCHES:
-            # Each product has two more in the backward pass.
-            operations = 3 * BATCH * 2 * multiply_accumulates(network, PATCHES[name])
-            given = name, random_patches(name), options.precision
-            yield row(name, "Step", *our_program(*given), operations)
+    """A 256² forward pass, and the step of `step`, on one core and with freed memory kept."""
+    for prepare, networks in ((forward_pass, FORWARD), (training_step, PATCHES)):
+        for name in options.networks or networks:
+            with own_process() as process:
+                figures = process.submit(on_one_core, prepare, name, options.precision).result()
+            yield {"Network": name, "Work": prepare.__name__.replace("_", " ")} | figures

@@ -1,10 +1,14 @@
 """Times several contenders in turns, so that a noisy machine treats them alike."""
 
 import functools
+import multiprocessing
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import jax
+
+from dn50_jax.runtime import reuse_freed_memory
 
 # A call as long as this is its own warm-up, and is timed just once.
 LONG_SECONDS = 8
@@ -45,3 +49,8 @@ def matrix_product_rate(precision="float32"):
     matrix = jax.numpy.ones((side, side), precision)
     product, _ = compiled(lambda x: jax.numpy.dot(x, x, preferred_element_type="float32"), matrix)
     return 2 * side**3 / min(seconds(product) for _ in range(15))
+
+
+def own_process():
+    """It keeps freed memory, as our commands do, whichever side runs in it."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), reuse_freed_memory)

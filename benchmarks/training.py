@@ -2,15 +2,12 @@
 
 import contextlib
 import functools
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import jax
 import numpy as np
 
-from benchmarks.timing import race, seconds
-from dn50_jax.runtime import reuse_freed_memory
+from benchmarks.timing import own_process, race, seconds
 
 PATCHES = {"Hybrid": 128, "Restormer": 128, "NAFNet": 128, "SwinIR": 64}
 BATCH = 2
@@ -20,7 +17,7 @@ _contender = []
 
 
 def random_patches(name):
-    side = PATCHES[name]
+    side = PATCHES.get(name, 128)
     return np.random.default_rng(0).integers(0, 256, (BATCH, side, side, 3), np.uint8)
 
 
@@ -97,10 +94,7 @@ def _peak_gib():
 @contextlib.contextmanager
 def contender(*arguments):
     """Yields a way to call functions in a process that is ready to step."""
-    # The training command keeps freed memory, so PyTorch does too.
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn"), reuse_freed_memory
-    ) as process:
+    with own_process() as process:
         process.submit(_prepare, *arguments).result()
         yield lambda function: process.submit(function).result()
 
@@ -108,7 +102,8 @@ def contender(*arguments):
 def step(options):
     """A step of AdamW on L1 with a batch of 2, beside the faster of PyTorch's two layouts."""
     for name in options.networks or PATCHES:
-        given, rows = (name, random_patches(name), options.precision), []
+        patches, rows = random_patches(name), []
+        given = name, patches, options.precision
         with contender(our_step, *given) as ours:
             for channels_last in (False, True):
                 with contender(their_step, *given, channels_last) as theirs:
@@ -117,7 +112,7 @@ def step(options):
                     rows.append(
                         {
                             "Network": name,
-                            "Patch": f"{PATCHES[name]}²",
+                            "Patch": f"{patches.shape[1]}²",
                             "Ours, s": times[ours],
                             "PyTorch, s": times[theirs],
                             "Ratio": times[theirs] / times[ours],
@@ -125,4 +120,4 @@ def step(options):
                             "PyTorch, GiB": theirs(_peak_gib),
                         }
                     )
-        yield min(rows, key=lambda row: row["Ratio"])
+        yield min(rows, key=lambda row: row["PyTorch, s"])

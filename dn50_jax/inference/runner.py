@@ -1,7 +1,8 @@
 """Runs one network over an image of any size, tile by tile, on all local devices."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +19,8 @@ from dn50_jax.weights.file_format import Trained
 
 # Small tiles and views are batched up to this many pixels on each device.
 PIXELS_AT_ONCE = {"cpu": 256**2, "accelerator": 1024**2}
-# A CPU works on two batches at once, unless their tiles are larger than this, for memory's sake.
-LARGEST_PAIRED_TILE = 512**2
+# The most scratch memory that a batch may need, for a CPU to work on two at once.
+PAIRED_BYTES = 2**29
 # The mean distance, in σ, by which noise had overshot black or white where it was clipped.
 CLIPPED_TAIL = 0.65
 
@@ -45,7 +46,7 @@ class Runner:
         self._blueprint, parameters = take_apart(trained.network)
         self._parameters = copy_to_all(parameters, self._mesh)
         sharded = on_each_device(self._denoise_tiles, self._mesh, (COPIED, SPLIT, COPIED), SPLIT)
-        self._compiled = jax.jit(sharded)
+        self._compiled: Any = jax.jit(sharded)
 
     def describe(self, has_met_clipping: bool) -> str:
         tiles, views = " and ".join(map(str, self.grids)), self.member.self_ensemble
@@ -92,20 +93,29 @@ class Runner:
         size = per_device * self._mesh.size
         groups = [tiles[first : first + size] for first in range(0, len(tiles), size)]
 
-        def start(group: Sequence[Tile]) -> jax.Array:
+        def batch_of(group: Sequence[Tile]) -> jax.Array:
             batch = np.zeros((size, *shape, 3), sent_as)
             for slot, tile in zip(batch, group, strict=False):
                 slot[...] = self._cut(noisy, tile, shape)
-            return self._compiled(self._parameters, split_batch(batch, self._mesh), sigma)
+            return split_batch(batch, self._mesh)
 
-        # Cores that share one batch lose time in fetching each other's results.
-        batches: Iterator[tuple[object, Future[np.ndarray]]] = (
-            one_ahead(lambda group: np.asarray(start(group)), groups, threads=2)
-            if self._on_cpu and shape[0] * shape[1] <= LARGEST_PAIRED_TILE
-            else one_ahead(np.asarray, map(start, groups))
+        batches, program, is_paired = map(batch_of, groups), self._compiled, False
+        if self._on_cpu and len(groups) > 1:
+            # Here, since the caller's JAX settings do not reach other threads.
+            program = program.lower(self._parameters, batch_of(()), sigma).compile()
+            is_paired = program.memory_analysis().temp_size_in_bytes <= PAIRED_BYTES
+        start = functools.partial(self._start, program, sigma)
+        # Two batches at once keep cores from waiting for each other's results.
+        finishing = (
+            one_ahead(lambda batch: np.asarray(start(batch)), batches, threads=2)
+            if is_paired
+            else one_ahead(np.asarray, map(start, batches))
         )
-        for group, (_, outputs) in zip(groups, batches, strict=True):
+        for group, (_, outputs) in zip(groups, finishing, strict=True):
             yield from outputs.result()[: len(group)]
+
+    def _start(self, program: Callable[..., Images], sigma: float, batch: jax.Array) -> Images:
+        return program(self._parameters, batch, sigma)
 
     @staticmethod
     def _cut(noisy: np.ndarray, tile: Tile, shape: tuple[int, int]) -> np.ndarray:

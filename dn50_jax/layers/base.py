@@ -22,7 +22,7 @@ class Mode:
     precision: Precision = "float32"
     training: bool = False
     remat: bool = False
-    # Prefer the forms that need less scratch memory, which a CPU maps afresh for every call.
+    # Narrow convolutions keep to their direct form, which needs less scratch memory.
     lean: bool = False
     # Whose fast forms to use. The default is the backend that JAX runs on.
     backend: str | None = None

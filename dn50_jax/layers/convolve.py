@@ -14,9 +14,10 @@ from dn50_jax.layers.winograd import winograd, winograd_kernel_gradient
 
 LAYOUT = ("NHWC", "HWIO", "NHWC")
 CPU_CHANNEL_MULTIPLE = 4
-# Winograd's transforms cost more than its products save unless both widths reach the first of
-# these, and either one reaches the second or the map is small enough to stay in cache.
-WINOGRAD_NARROW, WINOGRAD_WIDE, WINOGRAD_PIXELS, CACHED_VALUES = 32, 160, 2048, 2**22
+# Below this width or this area, Winograd's transforms cost more than its products save.
+WINOGRAD_NARROW, WINOGRAD_PIXELS = 32, 2048
+# So they do on a map with more values than stay in cache, unless one side of the layer is wide.
+CACHED_VALUES, WINOGRAD_WIDE = 2**22, 160
 # The kernel's gradient gains at any width, but a smaller one is not worth compiling.
 WINOGRAD_GRADIENT_VALUES = 2**18
 
@@ -94,7 +95,7 @@ class _Setting(NamedTuple):
 def _fastest_on_cpu(x: Array, kernel: Array, setting: _Setting) -> Array:
     if setting.suits_winograd(x, kernel):
         return winograd(x, kernel)
-    return _standard(x, kernel, *setting[:3])
+    return _standard(x, kernel, setting.padding, setting.stride, setting.dilation)
 
 
 # Inside a loop, XLA's CPU backend runs JAX's own gradients of a convolution some thirty times

@@ -41,7 +41,7 @@ def _forward(x: Features, kernel: Array, padding: int) -> tuple[Features, tuple[
 
 
 def _backward(padding: int, operands: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
-    """Two passes, where JAX's own gradient would make a copy and a pass for every tap."""
+    """A pass for each gradient, where JAX's own would make a copy and a pass for every tap."""
     (x, kernel), cotangent = operands, stored(cotangent)
     size, channels = kernel.shape[0], kernel.shape[-1]
     runs = -1, math.gcd(cotangent.size // channels, SHORT_SUM), channels

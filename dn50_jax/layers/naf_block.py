@@ -27,7 +27,9 @@ def simple_gate(x: Array) -> Array:
 
 
 def _halves(pointwise: Conv, x: Features) -> list[Features]:
-    """Its output in two. Splitting the weights spares a pass over the features."""
+    """Its output in two. Splitting the weights instead spares a CPU a pass over the features."""
+    if not pointwise.mode.on_cpu:
+        return jnp.split(pointwise(x), 2, axis=-1)
     params: Any = pointwise.weight, pointwise.bias
     halves = zip(*(jnp.split(param[...], 2, axis=-1) for param in params), strict=True)
     return [convolve(x, weight, pointwise.mode, padding=0) + bias for weight, bias in halves]

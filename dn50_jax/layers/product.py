@@ -33,11 +33,13 @@ def _backward(mode: Mode, operands: tuple[Array, Array], cotangent: Array) -> tu
     """XLA's fast kernels need the left operand in rows, so the narrower one is transposed."""
     x, matrix = operands
     inputs, outputs = matrix.shape
+    # With few pixels, transposing the result back would cost more than that saves.
     if inputs <= outputs or len(x) < inputs:
         matrix_gradient = _standard(_transposed(x), cotangent, mode)
     else:
         matrix_gradient = _transposed(_standard(_transposed(cotangent), x, mode))
-    return mode.einsum("po,io->pi", cotangent, matrix), matrix_gradient
+    x_gradient = mode.einsum("po,io->pi", cotangent, matrix)
+    return x_gradient.astype(x.dtype), matrix_gradient.astype(matrix.dtype)
 
 
 def _transposed(x: Array) -> Array:

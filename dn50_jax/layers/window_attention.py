@@ -27,7 +27,10 @@ def _add_to_each(logits: Array, bias: Array) -> Array:
 
 _add_to_each.defvjp(
     lambda logits, bias: (logits + bias, None),
-    lambda _, cotangent: (cotangent, jnp.tensordot(jnp.ones(len(cotangent)), cotangent, 1)),
+    lambda _, cotangent: (
+        cotangent,
+        jnp.tensordot(jnp.ones(len(cotangent), cotangent.dtype), cotangent, 1),
+    ),
 )
 
 
