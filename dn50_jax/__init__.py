@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from dn50_jax.noise import add_noise
     from dn50_jax.noise_level import estimate_sigma
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 __all__ = ["Denoiser", "UserError", "add_noise", "estimate_sigma", "load", "psnr", "ssim"]
 
 _HOMES = {

@@ -16,7 +16,8 @@ from dn50_jax.layers.linear import Conv
 STRIP_VALUES = 2**21
 # Below this the halo rows, which neighbours both compute, cost more than the cache saves.
 MIN_ROWS = 8
-CHUNK_STRIPS = 3
+# Values in a chunk's. Training takes twice as many, since it must compute chunks again.
+CHUNK_VALUES = 3 * 2**20
 SIMD_WIDTH = 16
 # From this width up, products with a border of zeros cost more than padding their results.
 WIDE = 128
@@ -77,7 +78,8 @@ def in_chunks(
     if not mode.on_cpu:
         return body(*rows)
     total = len(rows[0])
-    size = _divisor_near(min(total, max(1, CHUNK_STRIPS * STRIP_VALUES // widest)), total)
+    values = 2 * CHUNK_VALUES if mode.training else CHUNK_VALUES
+    size = _divisor_near(min(total, max(1, values // widest)), total)
     if size == total:
         return keeping_products(body, mode)(*rows)
     chunks = [array.reshape(-1, size, *array.shape[1:]) for array in rows]

@@ -52,3 +52,10 @@ def test_gradients_in_bfloat16_are_float32_and_only_rounded(name):
     chex.assert_trees_all_equal_dtypes(narrow, exact)
     for rounded, value in zip(narrow[1:], exact[1:], strict=True):
         assert 0 < np.abs(rounded - value).max() < 0.02 * np.abs(value).max()
+
+
+def test_chunks_change_neither_values_nor_gradients(monkeypatch):
+    whole = value_and_gradients("swin", (2, 8, 12), Mode(backend="gpu"))
+    monkeypatch.setattr("dn50_jax.layers.strips.CHUNK_VALUES", 1)
+    chunked = value_and_gradients("swin", (2, 8, 12), Mode(backend="cpu"))
+    chex.assert_trees_all_close(chunked, whole, atol=1e-6)
