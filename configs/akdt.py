@@ -2,9 +2,9 @@
 
     python -m dn50_jax.main --config configs/akdt.py --data DATA
 
-From the report: the data, patch, batch, steps, optimiser, rate and inference. Ours: the sizes of
-its authors' paper, the floor of the cosine, and the hybrid loss's terms and weights, which are
-those of the same authors' LYT-Net.
+From the report: the data, patch size, batch size, steps, optimiser, learning rate and inference.
+Our choices: the network sizes (from its authors' paper), the final learning rate, and the terms and
+weights of the hybrid loss (from the same authors' LYT-Net).
 """
 
 from dn50_jax.recipe import (

@@ -2,8 +2,8 @@
 
     python -m dn50_jax.main --config configs/baseline.py --data DATA
 
-The network and its one pass over the whole image are the organisers'. They published no training,
-so all of that is ours.
+The network, and running it once on the whole image, are the organisers'. They published no training
+settings, so all of those are our choices.
 """
 
 from dn50_jax.recipe import InferencePlan, Member, Model, Phase, Recipe, Run, Schedule, Tiling

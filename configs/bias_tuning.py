@@ -1,10 +1,10 @@
-"""Alwaysu, sixth: the official Restormer, with added biases that alone train. Reported: 29.80 dB.
+"""Alwaysu, sixth: the official Restormer, training only newly added biases. Reported: 29.80 dB.
 
     python -m dn50_jax.main --config configs/bias_tuning.py --data DATA
 
-The starting weights are under their authors' non-commercial licence. Ours: biases that start at
-zero, the betas, no weight decay, and which thousand LSDIR images. The team's blending ramp starts
-at exactly zero, and ours half a step above it.
+The starting weights are under their authors' non-commercial licence. Our choices: biases that start
+at zero, the betas, no weight decay, and which thousand LSDIR images to use. The team's ramp for
+blending tiles starts at exactly zero, and ours half a step above it.
 """
 
 from dn50_jax.recipe import (
@@ -30,7 +30,7 @@ biases = Run(
     model=Model("restormer", sizes={"conv_bias": True}),
     start="official",
     trainable=("*.bias",),
-    # The biases are what learns the clipping.
+    # No clipping correction: the biases are meant to learn the clipping.
     correct_clipping=False,
     data=Data((Source("div2k"), Source("lsdir", limit=1000))),
     objective=Supervised(((Loss("psnr"),),)),

@@ -2,8 +2,9 @@
 
     python -m dn50_jax.main --config configs/ctmp.py --data DATA
 
-From the report: the data, flips, patch, batch, loss, optimiser and rate. Ours: the order within a
-block, training at σ = 50 alone, PromptIR's schedule and epochs, and the inference.
+From the report: the data, flips, patch size, batch size, loss, optimiser and learning rate. Our
+choices: the order of the layers in a block, training at σ = 50 only, PromptIR's schedule and
+epochs, and the inference.
 """
 
 from dn50_jax.recipe import (

@@ -2,9 +2,10 @@
 
     python -m dn50_jax.main --config configs/deep_ensemble.py --data DATA
 
-From the report: the networks, patches, batches, losses, optimiser, rate, steps and tiles. Ours: the
-sizes, how the features are joined, the phases' lengths, the schedule, weight decay and clipping
-(all as for Restormer), the form of the high-frequency loss, and the losses' weights.
+From the report: the networks, patch sizes, batch sizes, losses, optimiser, learning rate, steps and
+tiles. Our choices: the network sizes, how the features are joined, the phases' lengths, the
+schedule, weight decay and gradient clipping (all as for Restormer), the form of the high-frequency
+loss, and the losses' weights.
 """
 
 from dn50_jax.recipe import (

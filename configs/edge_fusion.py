@@ -2,9 +2,9 @@
 
     python -m dn50_jax.main --config configs/edge_fusion.py --data DATA
 
-From the report: the networks, the data, the patches, Restormer's steps and TLC, and the fusion.
-Ours: the sizes, the batches, the losses, the optimisers and schedules, TLC's window, Canny's
-thresholds and the tiles.
+From the report: the networks, the data, the patch sizes, Restormer's steps and its test-time local
+statistics (TLC), and the fusion. Our choices: the network sizes, batch sizes, losses, optimisers
+and schedules, TLC's region size, Canny's thresholds and the tiles.
 """
 
 from dn50_jax.recipe import (

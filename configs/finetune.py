@@ -1,10 +1,10 @@
-"""Fine-tunes any weights on your own clean pictures, with noise as files have it.
+"""Fine-tunes any weights on your own clean pictures, with clipped and rounded Gaussian noise.
 
     python -m dn50_jax.main --config configs/finetune.py --data PHOTOS --config.weights=FILE
 
-FILE is anything that `dn50 denoise --weights` takes, and gives the network. The result is for one
-σ, which `--config.sigma` sets; `--config.varied=1` draws it from `sigma_range` instead.
-If nothing validates better than FILE did, FILE is the result.
+FILE is anything that `dn50 denoise --weights` takes, and it decides the network. Training is at one
+σ, which `--config.sigma` sets. `--config.varied=1` draws σ from `sigma_range` instead. If training
+never beats FILE in validation, the result is FILE unchanged.
 """
 
 from dn50_jax.recipe import (

@@ -2,10 +2,11 @@
 
     python -m dn50_jax.main --config configs/hard_mining.py --data DATA
 
-From the report and the team's code: the network, the mix of data, the patch, the loss, both rates
-and the inference. Ours: the batch, the steps, the weight decay and clipping, the threshold, and the
-reading of its cyclic schedule as Restormer's, whose first cycle is flat; `--config.cycles=3` gives
-true restarts. The team clamps each view before averaging; we clamp once, at the end.
+From the report and the team's code: the network, the mix of data, the patch size, the loss, both
+learning rates and the inference. Our choices: the batch size, the steps, the weight decay and
+gradient clipping, and the threshold for a hard patch. We read its cyclic schedule as Restormer's,
+whose first cycle is flat; `--config.cycles=3` gives true restarts. The team clamps each view of the
+self-ensemble before averaging; we clamp once, at the end.
 """
 
 from dataclasses import replace

@@ -2,9 +2,10 @@
 
     python -m dn50_jax.main --config configs/hat.py --data DATA
 
-From the report: the losses, rates, patches, batches and each stage's steps. Ours: the network's
-sizes and head, the split of the first stage, the betas, the floor of the cosines, the weight of
-SSIM, the reading that there are three rounds of fine-tuning, and the inference.
+From the report: the losses, learning rates, patch sizes, batch sizes and each stage's steps. Our
+choices: the network's sizes and output head, how the first stage is split into phases, the betas,
+the final learning rate, the weight of SSIM, and the inference. We read the report as describing
+three rounds of fine-tuning.
 """
 
 from dn50_jax.recipe import (

@@ -3,7 +3,7 @@
     python -m dn50_jax.main --config configs/hnnformer.py --data DATA
 
 The report gives an outline of the network, and the three losses with their weights. Everything else
-is ours.
+is our choice.
 """
 
 from dn50_jax.recipe import (

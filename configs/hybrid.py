@@ -5,9 +5,10 @@
 The team trained for about 720 hours on one A100, mostly on two million private images, so public
 data should not be expected to reach its score. `--data private=FOLDER` stands in for those images.
 
-From the report: the three stages, their data and rates, the three losses, the patch sizes and the
-selection of the third stage's images. Ours: the network sizes, the steps and batches, the
-optimiser, the cosines, the length of a turn, the clusters, the moving average and the inference.
+From the report: the three stages, their data and learning rates, the three losses, the patch sizes
+and the selection of the third stage's images. Our choices: the network sizes, the steps and batch
+sizes, the optimiser, the cosine schedules, how often the losses alternate, the number of clusters
+in the selection, the EMA and the inference.
 """
 
 from dn50_jax.recipe import (

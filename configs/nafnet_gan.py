@@ -2,9 +2,9 @@
 
     python -m dn50_jax.main --config configs/nafnet_gan.py --data DATA
 
-From the report: the kinds of network, loss, optimiser and schedule, the patches, the self-ensemble
-and TLC. Ours: every size, weight, rate, batch and count of steps, where SiLU goes, and the
-discriminator's head.
+From the report: the kinds of network, loss, optimiser and schedule, the patch sizes, the
+self-ensemble and test-time local statistics (TLC). Our choices: all network sizes, loss weights,
+learning rates, batch sizes and steps, where SiLU goes, and the discriminator's head.
 """
 
 from dn50_jax.recipe import (

@@ -2,8 +2,8 @@
 
     python -m dn50_jax.main --config configs/nafnet_rcan.py --data DATA
 
-Ours: NAFNet's weight decay and clipping, and RCAN's constant rate. The team rounds each network's
-result to 8 bits before blending; we round once, at the end.
+Our choices: NAFNet's weight decay and gradient clipping, and RCAN's constant learning rate. The
+team rounds each network's result to 8 bits before blending; we round once, at the end.
 """
 
 from dn50_jax.recipe import (

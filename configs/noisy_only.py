@@ -2,9 +2,9 @@
 
     python -m dn50_jax.main --config configs/noisy_only.py --data NOISY
 
-Score matching learns noise that is independent from pixel to pixel: white, or the shot noise of
-counted photons. It measures that in each picture. For other noise, use `paired.py`.
-It starts from the bundled network for that kind, and `--config.weights=FILE` from other weights.
+Score matching learns noise that is independent from pixel to pixel: white noise, or the shot noise
+of counted photons. It measures the noise in each picture. For other noise, use `paired.py`.
+Training starts from the bundled network that suits the noise, or from `--config.weights=FILE`.
 """
 
 from dn50_jax.recipe import (

@@ -2,9 +2,10 @@
 
     python -m dn50_jax.main --config configs/optdenoiser.py --data DATA
 
-From the report and the team's code: the network, the reduced crops, the batch, the optimiser, the
-rate and the inference. Ours: the steps, the bicubic reduction before the noise, and the loss, which
-is that of a team member's other project with a perceptual term added.
+From the report and the team's code: the network, the downscaled crops, the batch size, the
+optimiser, the learning rate and the inference. Our choices: the steps, bicubic downscaling before
+the noise is added, and the loss. That loss is from a team member's other project, with a perceptual
+term added.
 """
 
 from dn50_jax.recipe import (

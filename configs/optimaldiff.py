@@ -2,10 +2,10 @@
 
     python -m dn50_jax.main --config configs/optimaldiff.py --data DATA
 
-From the report: the five terms, the data and the batch. The network, the discriminator and the
-inference are those of the team's entry to a sibling challenge. Ours: the terms' weights, the
-diffusion module's target, the patch, the optimiser and schedule, and the reading that 35,500 is the
-number of all steps.
+From the report: the five loss terms, the data and the batch size. The network, the discriminator
+and the inference are from the team's entry to a related challenge. Our choices: the terms' weights,
+the diffusion module's target, the patch size, the optimiser and the schedule. We read the report's
+35,500 as the total number of steps.
 """
 
 from dn50_jax.recipe import (

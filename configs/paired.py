@@ -2,8 +2,8 @@
 
     python -m dn50_jax.main --config configs/paired.py --data clean=CLEAN --data noisy=NOISY
 
-The two folders hold aligned pictures of the same names and sizes. The noise may be of any kind.
-It starts from the bundled network for that kind, and `--config.weights=FILE` from other weights.
+The two folders hold aligned pictures with the same names and sizes. The noise may be of any kind.
+Training starts from the bundled network that suits the noise, or from `--config.weights=FILE`.
 """
 
 from dn50_jax.recipe import (

@@ -2,10 +2,10 @@
 
     python -m dn50_jax.main --config configs/promptir_mamba.py --data DATA
 
-From the report and the team's code: the networks, the losses and their weights, the rate, the range
-of patches and the inference. Ours: the losses' formulas, the steps, the batch, the betas, the
-schedule, and the form and share of the sharpening. We average the two results before rounding, and
-as they are, where the team's script does so in linear light.
+From the report and the team's code: the networks, the losses and their weights, the learning rate,
+the range of patch sizes and the inference. Our choices: the losses' formulas, the steps, the batch
+size, the betas, the schedule, and how and how often patches are sharpened. We average the two
+results directly, before rounding, whereas the team's script averages them in linear light.
 """
 
 from dn50_jax.recipe import (

@@ -2,9 +2,9 @@
 
     python -m dn50_jax.main --config configs/pureformer.py --data DATA
 
-Ours: the share of batches with mixup, and its distribution. The team changes the rate once an
-epoch, truncates to 8 bits and leaves its last tiles small; we change it every step, round, and set
-the last tiles flush with the edge.
+Our choices: the fraction of batches with mixup, and the distribution of its weight. The team
+changes the learning rate once an epoch, truncates to 8 bits and leaves its last tiles small. We
+change the learning rate every step, round, and align the last tiles with the image's edge.
 """
 
 from dn50_jax.recipe import (

@@ -2,12 +2,13 @@
 
     python -m dn50_jax.main --config configs/refusion.py --data DATA
 
-From the report and Refusion's code: the network, the SDE, the data, patch, batch, steps, optimiser
-and rate. Ours: the cosine, of the report's two schedules; bfloat16 for its mixed precision; and
-Refusion's own objective. `--config.match=noise` is our reading of the report's, and
-`--config.sizes="{'sampler': 'sde'}"` and `"{'unet': {}}"` are the sampler and the backbone that the
-team also tried. The SDE's noise is unclipped, so files get the clipping correction, which the team
-did not use.
+From the report and Refusion's code: the network, the SDE, the data, patch size, batch size, steps,
+optimiser and learning rate. Our choices: the cosine schedule (the report gives two), bfloat16 for
+its mixed precision, and Refusion's own objective. The SDE's noise is unclipped, so files get the
+clipping correction, which the team did not use.
+
+`--config.match=noise` gives our reading of the report's objective. The team also tried another
+sampler, `--config.sizes="{'sampler': 'sde'}"`, and a U-Net, `--config.sizes="{'unet': {}}"`.
 """
 
 from dn50_jax.recipe import (

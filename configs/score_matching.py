@@ -1,11 +1,12 @@
-"""Sky-D, ninth: score matching, then supervision, at each of four sizes. Reported: 29.61 dB.
+"""Sky-D, ninth: score matching, then supervised training, in four stages. Reported: 29.61 dB.
 
     python -m dn50_jax.main --config configs/score_matching.py --data DATA
 
-From the report and the team's code: the network, both objectives, the stages' patches, batches,
-rates and epochs, and the inference. Ours: the even split of each stage, the halved supervised rate,
-the betas, weight decay, clipping and patience. The network is told the true σ, as the report
-allows, and not the team's wavelet estimate, which clipping makes low.
+From the report and the team's code: the network, both objectives, each stage's patch size, batch
+size, learning rate and epochs, and the inference. Our choices: splitting each stage evenly, halving
+the learning rate for its supervised half, the betas, weight decay, gradient clipping and patience.
+The network is given the true σ, as the report allows, and not the team's wavelet estimate, which is
+too low for clipped noise.
 """
 
 from dn50_jax.recipe import (

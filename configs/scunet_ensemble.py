@@ -2,9 +2,9 @@
 
     python -m dn50_jax.main --config configs/scunet_ensemble.py --data DATA
 
-From the report: all of the training, the two weights and the self-ensemble. Ours: the networks'
-sizes, which weight goes to which, and that the chain reads the noisy image. To give it SCUNet's
-output instead, add:
+From the report: all of the training, the two blending weights and the self-ensemble. Our choices:
+the networks' sizes, which network gets which weight, and that the chain reads the noisy image. To
+give it SCUNet's output instead, add:
 
     --config.chain.sizes="{'front': {}}" --config.chain.parts="{'front': 'scunet'}"
     --config.chain.trainable="['unets.*']"

@@ -3,8 +3,9 @@
     python -m dn50_jax.main --config configs/unet.py --data DATA
 
 The values are from the team's code, with three of its faults put right: we add the noise after
-resizing, give SSIM its Gaussian window, and validate on images that are not trained on. Ours:
-bicubic resizing, SSIM without the team's rescaling of each batch, and bfloat16 for float16.
+resizing, give SSIM its Gaussian window, and validate on images that are not trained on. Our
+choices: bicubic resizing, SSIM without the team's rescaling of each batch, and bfloat16 in place of
+float16.
 """
 
 from dn50_jax.recipe import (

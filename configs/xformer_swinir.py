@@ -4,8 +4,9 @@
         --config.xformer.weights=FILE
 
 Nothing is trained. Xformer's weights must be fetched by hand, from the address in the README of
-gladzhang/Xformer. Ours: the σ = 50 checkpoints, the eight views and the equal weights. Both
-networks learnt unclipped noise, so they get the clipping correction, which the team did not use.
+gladzhang/Xformer. Our choices: the σ = 50 checkpoints, the eight-way self-ensemble and the equal
+weights. Both networks were trained on unclipped noise, so they get the clipping correction, which
+the team did not use.
 """
 
 from dn50_jax.recipe import InferencePlan, Member, Model, Pretrained, Recipe

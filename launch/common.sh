@@ -1,4 +1,5 @@
-# What the launchers share. It suits macOS's bash 3.2, where `set -u` would reject empty arrays.
+# Functions that the launchers share. There is no `set -u`, because macOS's bash 3.2 would then
+# reject empty arrays.
 # shellcheck shell=bash disable=SC2034  # The launchers use these variables.
 set -eo pipefail
 
@@ -10,8 +11,8 @@ die() {
     exit 1
 }
 
-# Sets `print_only`, `words` (the launcher's own), `options` (for the vendor's program) and
-# `training` (whatever follows --). A launcher's opening comment is its --help.
+# Sets `print_only`, `words` (the launcher's own arguments), `options` (for gcloud, xpk or sbatch)
+# and `training` (whatever follows --). A launcher's opening comment is its --help.
 parse_arguments() {
     print_only='' words=() options=() training=()
     (($#)) || set -- --help
@@ -27,7 +28,7 @@ parse_arguments() {
     done
 }
 
-# Takes the words that the command should have, such as `create NAME TYPE`.
+# Checks the number of the launcher's own arguments against a usage such as `create NAME TYPE`.
 expect_words() {
     ((${#words[@]} == $#)) || die "expected \`$*\` before any options; see --help"
 }

@@ -30,8 +30,8 @@ start() {
     check_image "$2"
     check_recipe
     check_shared_workdir
-    # xpk signals only the command's subshell, so the trainer must take that one's place.
-    # Status 74 is a fault that may pass, as in a bucket, and 75 means that it saved and can resume.
+    # xpk signals only the command's subshell, so `exec` puts the trainer in its place. Exit status
+    # 74 is a transient fault, such as a bucket's, and 75 means that the run saved and can resume.
     run xpk workload create --workload="$1" --docker-image="$2" \
         --command="$(quote exec python "${TRAINER[@]}" "${training[@]}")" \
         --termination-grace-period-seconds=300 --restart-on-exit-codes=74,75 --max-restarts=50 \

@@ -11,7 +11,7 @@
 source "$(dirname "$0")/common.sh"
 
 MAX_NOTICE_SECONDS=300
-# Slurm may give the notice a minute early, and the trainers need another to start.
+# Slurm may signal the time limit a minute early, and the trainers need another minute to start.
 MIN_LIMIT_SECONDS=180
 
 # Prints the shortest time limit that the job may get, as the user wrote it.
@@ -28,7 +28,7 @@ time_limit() {
     printf %s "${word:-$(value_of --time "--time=${SBATCH_TIMELIMIT-}" "${long[@]}")}"
 }
 
-# Reads M, M:S, H:M:S, D-H, D-H:M or D-H:M:S. Anything else, like 0, stands for no limit.
+# Converts M, M:S, H:M:S, D-H, D-H:M or D-H:M:S to seconds. Anything else gives 0: no limit.
 in_seconds() {
     local days=0 hours=0 minutes=0 seconds=0
     if [[ $1 =~ ^[0-9]+-[0-9]+(:[0-9]+){0,2}$ ]]; then
@@ -51,8 +51,8 @@ submit() {
         ((limit >= MIN_LIMIT_SECONDS)) || die "that leaves no time to train; give --time=3 or more"
         ((limit / 5 >= notice)) || notice=$((limit / 5))
     fi
-    # JAX takes one GPU per task and picks it by the task's rank, so each task must see all its
-    # node's. The notice of the time limit goes to the trainers, and not to the job's script.
+    # JAX takes one GPU per task and picks it by the task's rank, so each task must see all of its
+    # node's GPUs. The signal before the time limit goes to the trainers, not to the job's script.
     run sbatch --job-name=dn50 --nodes="$nodes" --ntasks-per-node="$gpus" --gpus-per-node="$gpus" \
         --cpus-per-task=8 --signal="TERM@$notice" --requeue --open-mode=append "${options[@]}" \
         "$CHECKOUT/launch/slurm_job.sh" "${PYTHON:-python}" "${TRAINER[@]}" "${training[@]}"

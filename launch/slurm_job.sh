@@ -5,8 +5,8 @@ set -u
 STOPPED_STATUS=75
 is_stopping=''
 
-# This script is signalled by `slurm.sh stop`, and when Slurm itself ends the job. The signal goes
-# on through Slurm, because srun answers SIGTERM by killing the tasks before they can save.
+# This script is signalled by `slurm.sh stop`, and when Slurm itself ends the job. It passes the
+# signal on with scancel, because srun answers SIGTERM by killing the tasks before they can save.
 trap 'is_stopping=yes; scancel --signal=TERM "$SLURM_JOB_ID"' TERM
 
 # For the same reason srun gets a process group of its own.

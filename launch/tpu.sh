@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Trains on a Cloud TPU slice.
 #
-#   tpu.sh create NAME TYPE     make the slice; TYPE is such as v5litepod-16
+#   tpu.sh create NAME TYPE     make the slice; TYPE is, for example, v5litepod-16
 #   tpu.sh install NAME         copy this checkout to every worker and install it
 #   tpu.sh start NAME -- ARGS   start or resume `python -m dn50_jax.main ARGS`, detached
 #   tpu.sh logs NAME            follow the run's log, or only that of --worker=N
@@ -33,7 +33,7 @@ create() {
     tpu_vm create "$name" --accelerator-type="$1"
 }
 
-# Only what the package is built from travels, so keys, runs and environments stay here.
+# Only the package's sources are copied, so keys, runs and environments stay on this machine.
 pack() (
     cd "$CHECKOUT"
     run tar -czf "$1" -C "$CHECKOUT" --exclude='.*' --exclude=__pycache__ \
@@ -67,7 +67,7 @@ start() {
     on_all_workers start "${TRAINER[@]}" "${training[@]}"
 }
 
-# Any worker may be process 0, which tells of the run. The others log only their errors.
+# Any worker may be process 0, which logs the run's progress. The others log only their errors.
 logs() {
     [[ $(value_of --worker "${options[@]}") ]] || options+=(--worker=all)
     tpu_vm ssh "$name" --command="bash tpu_worker.sh logs"

@@ -11,7 +11,7 @@ die() {
     exit 1
 }
 
-# The lock on descriptor 9 lasts as long as a run does, however that ends.
+# A run holds the lock on descriptor 9, which the system releases however the run ends.
 claim() {
     flock --nonblock 9 || die "a run is in progress; end it with \`tpu.sh stop\` first"
     rm -f "$ROOT/pid"
@@ -42,7 +42,7 @@ start() {
     [[ -x $PYTHON ]] || die "nothing is installed here; run \`tpu.sh install\` first"
     claim
     cd "$ROOT/checkout"
-    # With none of its streams left open, ssh returns at once.
+    # All three streams are redirected, so that ssh returns at once.
     supervise "$@" </dev/null >>"$LOG" 2>&1 &
 }
 
