@@ -11,11 +11,12 @@ from rich.console import Console
 from dn50_jax.errors import UserError
 
 log = logging.getLogger("dn50_jax")
-# For a choice made on the user's behalf. Python shows this level even when logging is not set up.
+# The level of a note about a choice made for the user. Python shows it even if logging is not set
+# up.
 NOTE = logging.WARNING + 1
 _LABELS = {logging.WARNING: "warning: ", NOTE: "note: ", logging.ERROR: "error: "}
 OUT_OF_MEMORY = "out of memory; close other programs, or use smaller pictures or a smaller --tile"
-# No markup: file names stay text.
+# Rich's markup is off, so that a file name is printed as it is.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
@@ -31,7 +32,7 @@ class _Handler(logging.Handler):
 
 @contextlib.contextmanager
 def command_line() -> Iterator[None]:
-    """Shows messages, and turns a user's mistake into one line and exit status 1."""
+    """Shows log messages, and turns a user's mistake into one line and exit status 1."""
     handler, level = _Handler(), log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
@@ -53,7 +54,7 @@ def command_line() -> Iterator[None]:
 
 
 def progress_bar() -> progress.Progress:
-    """Draws only on a terminal."""
+    """A progress bar that is drawn only on a terminal."""
     return progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),

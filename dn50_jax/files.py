@@ -15,14 +15,14 @@ from dn50_jax.errors import UserError
 
 
 def as_path(location: str | os.PathLike[str]) -> Path:
-    """A local path, or for `gs://` one with the same methods."""
+    """A local `Path`, or for a `gs://` address an object with the same methods."""
     if not is_remote(location):
         check_local(Path(location))
         return Path(os.path.expanduser(location))
     import fsspec.config
     from etils import epath
 
-    # A remembered listing would hide what other hosts write.
+    # A cached listing would hide the files that other hosts write.
     fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
     try:
         fsspec.get_filesystem_class("gcs")
@@ -32,7 +32,7 @@ def as_path(location: str | os.PathLike[str]) -> Path:
 
 
 def check_local(path: Path) -> None:
-    """A Path reads an address as a folder called `gs:`, and would write there."""
+    """Refuses a URL, which `Path` would take for a folder called `gs:` and write into."""
     if address := re.match(r"(\w\w+):/(.*)", path.as_posix()):
         raise UserError(f"{address[1]}://{address[2]} cannot be used here; give a local path")
 
@@ -43,7 +43,7 @@ def is_remote(location: str | os.PathLike[str]) -> bool:
 
 @contextlib.contextmanager
 def on_disk(path: Path) -> Iterator[Path]:
-    """The file itself, or a passing copy of one in a bucket."""
+    """Yields a local path: the file itself, or a temporary copy if it is in a bucket."""
     if not is_remote(path):
         yield path
         return
@@ -53,7 +53,7 @@ def on_disk(path: Path) -> Iterator[Path]:
 
 
 class _Watched(io.RawIOBase):
-    """Remembers why a read failed, since a decoder would call that damage."""
+    """Remembers a failed read, which a decoder would otherwise report as a damaged file."""
 
     def __init__(self, file: BinaryIO, name: str) -> None:
         self._file, self.name = file, name
@@ -87,7 +87,7 @@ class _Watched(io.RawIOBase):
 
 @contextlib.contextmanager
 def open_remote(path: Path, block_size: int) -> Iterator[BinaryIO]:
-    """An object in a bucket, fetched in blocks. The bucket's own errors reach the caller."""
+    """Opens an object in a bucket, to be read in blocks. The bucket's errors reach the caller."""
     import fsspec
 
     with fsspec.open(os.fspath(path), block_size=block_size) as file:
@@ -101,10 +101,10 @@ def open_remote(path: Path, block_size: int) -> Iterator[BinaryIO]:
 
 @contextlib.contextmanager
 def replacing(path: Path, *, can_be_redone: bool = False) -> Iterator[Path]:
-    """Yields a hidden path to write, which takes `path`'s place if all goes well.
+    """Yields a temporary path to write, which replaces `path` if the block succeeds.
 
-    It first waits until the content is on the disk, unless a power cut could lose nothing but a
-    new file that `can_be_redone`. That wait takes far longer than writing a small picture.
+    The content is synced to the disk first. That takes far longer than writing a small picture, so
+    it is skipped for a new file that `can_be_redone` after a power cut.
     """
     if is_remote(path):
         # An object appears in a bucket only once it is whole.
@@ -112,7 +112,7 @@ def replacing(path: Path, *, can_be_redone: bool = False) -> Iterator[Path]:
             yield (staged := Path(folder, path.name))
             path.write_bytes(staged.read_bytes())
         return
-    # A link stays a link, to the new content.
+    # If `path` is a symbolic link, the file that it points to is replaced, and the link stays.
     path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
@@ -129,7 +129,7 @@ def replacing(path: Path, *, can_be_redone: bool = False) -> Iterator[Path]:
 
 
 def _inherit(old: Path, new: Path) -> None:
-    """Passes on the owner, the permissions and the extended attributes, where that is allowed."""
+    """Copies the old file's owner, permissions and extended attributes, where that is allowed."""
     status, written = old.stat(), new.stat()
     if hasattr(os, "chown"):
         for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
@@ -141,7 +141,7 @@ def _inherit(old: Path, new: Path) -> None:
 
 
 def check_can_write(paths: Iterable[Path]) -> None:
-    """Finds, before any work is done, what would stop `replacing` from writing these files."""
+    """Refuses, before any work is done, paths that `replacing` would fail to write."""
     folders = set()
     for path in paths:
         if path.is_dir():
@@ -171,7 +171,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 def append(path: Path, content: bytes) -> None:
     if is_remote(path):
-        # An object cannot grow.
+        # A bucket cannot append to an object.
         path.write_bytes(path.read_bytes() + content)
     else:
         with path.open("ab") as file:
@@ -179,6 +179,6 @@ def append(path: Path, content: bytes) -> None:
 
 
 def remove_partial_files(folder: Path) -> None:
-    """Those that `replacing` had no chance to remove, because its process was killed."""
+    """Deletes the temporary files that `replacing` left behind when its process was killed."""
     for partial in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
         partial.unlink()

@@ -1,4 +1,7 @@
-"""Several processes that run one command together. With one, all of this is trivial."""
+"""Coordinates the processes of a run on several hosts. Process 0 is called the leader.
+
+Everything here also works in a single process.
+"""
 
 import contextlib
 import json
@@ -17,9 +20,10 @@ from dn50_jax.errors import UserError
 
 T = TypeVar("T")
 SETTINGS = ("DN50_COORDINATOR", "DN50_PROCESSES", "DN50_PROCESS")
-# EX_IOERR: a bucket, the network or another host failed, and starting again may well succeed.
+# EX_IOERR, for a transient fault: a bucket, the network or another host failed, so a restart may
+# succeed.
 PASSING_FAULT_STATUS = 74
-# Mistakes in a recipe or in code, which would only happen again.
+# Errors from a mistake in a recipe or in code, which a restart would only repeat.
 _MISTAKES = (
     UserError, ArithmeticError, AssertionError, AttributeError, ImportError, LookupError,
     MemoryError, NameError, TypeError,
@@ -28,9 +32,9 @@ _MISTAKES = (
 
 @contextlib.contextmanager
 def connected(*, stops_itself: bool) -> Iterator[None]:
-    """Joins the other processes. All but the leader fall silent, except for errors.
+    """Joins the other processes. All but the leader then log only warnings and errors.
 
-    With `stops_itself`, SIGTERM is left for the caller to act on.
+    With `stops_itself`, SIGTERM does not end the process, so that the caller can save and stop.
     """
     jax.config.update("jax_enable_preemption_service", stops_itself)
     _connect()
@@ -49,9 +53,10 @@ def connected(*, stops_itself: bool) -> Iterator[None]:
 
 
 def is_passing(error: BaseException) -> bool:
-    """Whether the same command might succeed later.
+    """Whether an error is transient, so that the same command might succeed later.
 
-    The clients of buckets and JAX's runtime each have errors of their own, so an unknown one might.
+    Bucket clients and JAX's runtime have exception types of their own, so an unknown type counts as
+    transient.
     """
     if isinstance(error, OSError) and type(error).__module__ == "builtins":
         return isinstance(error, ConnectionError | TimeoutError)
@@ -59,7 +64,7 @@ def is_passing(error: BaseException) -> bool:
 
 
 def _connect() -> None:
-    """TPU hosts, GKE and Slurm describe themselves."""
+    """Uses the DN50_* variables if they are set. JAX detects TPU hosts, GKE and Slurm by itself."""
     address, count, index = values = [os.environ.get(name) for name in SETTINGS]
     if any(values) and not (address and f"{count}".isdigit() and f"{index}".isdigit()):
         raise UserError(f"set {', '.join(SETTINGS)} together: HOST:PORT, a count and an index")
@@ -75,7 +80,7 @@ def _connect() -> None:
 
 
 def _bound(address: str) -> str | None:
-    """A coordinator that is named by loopback listens only there."""
+    """The address for the coordinator to listen on. One on loopback listens only there."""
     return address if address.startswith(("127.", "localhost:")) else None
 
 
@@ -92,7 +97,7 @@ def longest_share(count: int) -> int:
 
 
 def gather(value: Any) -> list[Any]:
-    """Every process's plain data, in order. It waits for them all."""
+    """Collects a JSON-serialisable value from every process, in order. It waits for them all."""
     if jax.process_count() == 1:
         return [value]
     encoded = np.frombuffer(json.dumps(value).encode(), np.uint8)
@@ -102,7 +107,7 @@ def gather(value: Any) -> list[Any]:
 
 
 def gather_shares(results: Sequence[Any]) -> list[Any]:
-    """Joins a result for each item of every `own_share`, in the order of the items."""
+    """Collects the results for every process's `own_share`, in the original order of the items."""
     shares = gather(list(results))
     return [shares[n % len(shares)][n // len(shares)] for n in range(sum(map(len, shares)))]
 
@@ -120,10 +125,13 @@ def together(work: Callable[[], T]) -> T:
 
 
 def on_leader(work: Callable[[], object]) -> None:
-    """Runs `work` on one process, while the others wait for it."""
+    """Runs `work` on the leader, while the others wait for it."""
     together(work if is_leader() else lambda: None)
 
 
 def ask_leader(question: Callable[[], T]) -> T:
-    """One answer, in plain data, for all. A shared disk may show other hosts an older state."""
+    """Runs `question` on the leader, and gives every process its JSON-serialisable answer.
+
+    If each host looked for itself, a shared disk might show some of them an older state.
+    """
     return gather(together(question if is_leader() else lambda: None))[0]

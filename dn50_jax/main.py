@@ -17,10 +17,10 @@ from dn50_jax.user_code import run_file
 
 OVERRIDE = "--config."
 DEMO_NOTICE = "Demo scale: tiny networks on the packaged photographs. Give --data to train in full."
-# EX_TEMPFAIL: the work is unfinished, and the same command will carry on with it.
+# EX_TEMPFAIL: the work is unfinished, and the same command will resume it.
 STOPPED_STATUS = 75
 PROFILED_STEPS = 5
-# As in PATH, but not the colon of `gs://` or `tfds:`.
+# DN50_DATA separates its locations as PATH does, except at the colon of `gs://` or `tfds:`.
 LOCATION_BREAK = re.compile(rf"(?<!^tfds)(?<![=:]tfds){os.pathsep}(?!//)")
 
 
@@ -53,42 +53,57 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         allow_abbrev=False,
     )
     parser.register("action", None, _Once)
-    parser.add_argument("--config", required=True, help="a recipe file, or a shipped one's name")
-    parser.add_argument("--workdir", help="may be gs://; default: runs/RECIPE, or runs/RECIPE-demo")
+    parser.add_argument("--config", required=True, help="a recipe file, or a shipped recipe's name")
+    parser.add_argument(
+        "--workdir",
+        help="the folder for checkpoints and results, which may be gs:// "
+        "(default: runs/RECIPE, or runs/RECIPE-demo)",
+    )
     parser.add_argument(
         "--data",
         action="append",
         metavar="[SOURCE=]FOLDER",
-        help="a folder, packed data, a list or tfds:NAME; may be repeated "
-        "(default: $DN50_DATA, else a small demo)",
+        help="the training images: a folder, packed data, a .txt list or tfds:NAME; "
+        "may be repeated (default: $DN50_DATA, else a small demo)",
     )
     parser.add_argument(
         "--budget",
         type=float,
         metavar="FLOP",
-        help="scale the steps to this much arithmetic in all, as in 1e18",
+        help="scale the number of steps so that training takes this many FLOP, such as 1e18",
     )
     parser.add_argument(
         "--extend",
         type=int,
         metavar="STEPS",
-        help="train this far past the recipe's end, finished or not",
+        help="train this many steps past the recipe's end, even if it has finished",
     )
     parser.add_argument(
         "--profile",
         action="store_true",
-        help=f"record {PROFILED_STEPS} steps of each run in the work directory's tensorboard/",
+        help=f"profile {PROFILED_STEPS} steps of each run, into the work directory's tensorboard/",
     )
-    parser.add_argument("--dry-run", action="store_true", help="check and print the plan only")
+    parser.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="check the recipe and print the plan, without training",
+    )
     parser.add_argument(
         "--target",
         metavar="DEVICE",
         help="with --dry-run, plan for one h100, a100, l4, rtx4090, v5e or v6e, "
-        "which need not be here",
+        "which this machine need not have",
     )
-    parser.add_argument("--distributed", action="store_true", help="join the other hosts' commands")
     parser.add_argument(
-        "--networks", action="append", type=Path, help="a Python file that registers your own"
+        "--distributed",
+        action="store_true",
+        help="train on several hosts, which each run this command",
+    )
+    parser.add_argument(
+        "--networks",
+        action="append",
+        type=Path,
+        help="a Python file that registers your own networks",
     )
     options = parser.parse_args([word for word in arguments if not word.startswith(OVERRIDE)])
     options.overrides = [w.removeprefix(OVERRIDE) for w in arguments if w.startswith(OVERRIDE)]
@@ -104,7 +119,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def _shorthands(options: argparse.Namespace) -> list[str]:
-    """The options that stand for fields of the recipe, as overrides."""
+    """Turns the options that stand for fields of the recipe into overrides."""
     fields = {
         "budget": options.budget,
         "extend": options.extend,
@@ -114,14 +129,14 @@ def _shorthands(options: argparse.Namespace) -> list[str]:
 
 
 def _run(options: argparse.Namespace) -> int:
-    # Imported in steps, so that --help and mistakes do not wait for the trainer.
+    # Imported in stages, so that --help and error messages do not wait for the trainer to load.
     from dn50_jax.data.sources import build_catalog, demo_catalog
     from dn50_jax.training.overrides import load_recipe, override
     from dn50_jax.training.scaling import at_demo_scale, left_out_of_demo
 
     for path in options.networks or ():
         run_file(path, "file of networks")
-    # What fits an accelerator is a question about the published size, with or without data.
+    # --target plans for the full-size recipe, so it is never a demo, even without data.
     published, is_demo = load_recipe(options.config), not (options.data or options.target)
     recipe = override(at_demo_scale(published) if is_demo else published, options.overrides)
     uses = [run.data for run in recipe.runs]

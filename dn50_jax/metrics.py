@@ -15,7 +15,7 @@ SSIM_K1, SSIM_K2 = 0.01, 0.03
 # Rows handled at once, so that the float64 intermediates stay in cache.
 BAND_ROWS = 64
 
-# The values of black and white.
+# The pixel values that stand for black and white.
 Range = tuple[float, float] | None
 
 
@@ -45,9 +45,10 @@ def _unit(pixels: np.ndarray, value_range: Range) -> np.ndarray:
 def psnr(
     image: ArrayLike, reference: ArrayLike, *, border: int = 0, value_range: Range = None
 ) -> float:
-    """In dB, over all channels. Infinite if the pictures agree.
+    """The PSNR in dB, over all channels. It is infinite if the pictures are equal.
 
-    They are uint8, uint16 or floats in [0, 1], unless `value_range` gives their black and white.
+    The pictures are uint8, uint16 or floats in [0, 1], unless `value_range` gives the values of
+    black and white. `border` pixels are left out at each edge.
     """
     first, second = _prepare(image, reference, border, value_range)
     total = 0.0
@@ -61,7 +62,10 @@ def psnr(
 def ssim(
     image: ArrayLike, reference: ArrayLike, *, border: int = 0, value_range: Range = None
 ) -> float:
-    """With an 11×11 Gaussian window at valid positions, averaged over them and the channels."""
+    """The mean SSIM over all positions and channels, with an 11×11 Gaussian window and no padding.
+
+    The arguments are those of `psnr`.
+    """
     first, second = _prepare(image, reference, border, value_range)
     rows, columns = (side - SSIM_WINDOW + 1 for side in first.shape[:2])
     if min(rows, columns) < 1:
@@ -76,7 +80,7 @@ def ssim(
 
 
 def ssim_factors(x: Any, y: Any, local_mean: Callable[[Any], Any]) -> tuple[Any, Any]:
-    """Each window's likeness in luminance, and in contrast and structure. For NumPy or JAX."""
+    """SSIM's two maps: luminance, and contrast times structure. For NumPy or JAX."""
     mean_x, mean_y = local_mean(x), local_mean(y)
     product, squares = mean_x * mean_y, mean_x**2 + mean_y**2
     covariance, variances = local_mean(x * y) - product, local_mean(x * x + y * y) - squares

@@ -1,4 +1,7 @@
-"""Pictures as arrays: HW or HWC. The standard ones are uint8, uint16 or floats with white at 1."""
+"""Pictures as HW or HWC arrays. A sample is the value of one channel at one pixel.
+
+The standard types are uint8, uint16 and floats with white at 1.
+"""
 
 import math
 from collections.abc import Iterator
@@ -9,11 +12,11 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from dn50_jax.errors import UserError
 
-# Unclipped noise leaves [0, 1], but never by this much. A scale of 0 to 255 does.
+# Unclipped noise goes outside [0, 1], but never this far. Floats from 0 to 255 do.
 MAX_FLOAT_SAMPLE = 8
 # Large pictures are worked on in bands of about this many samples, which keeps temporaries small.
 BAND_SAMPLES = 2**18
-# The share of red, green and blue in brightness, as JPEG has it.
+# The weights of red, green and blue in luma, as JPEG defines it.
 LUMA_WEIGHTS = (0.299, 0.587, 0.114)
 # Pillow's modes whose samples are not plain grey or RGB, and what each is converted to.
 PLAIN_MODES = {"1": "L", "La": "LA", "PA": "RGBA", "RGBa": "RGBA"} | dict.fromkeys(
@@ -22,7 +25,7 @@ PLAIN_MODES = {"1": "L", "La": "LA", "PA": "RGBA", "RGBa": "RGBA"} | dict.fromke
 
 
 def is_float(dtype: DTypeLike) -> bool:
-    """True for bfloat16 too, which is not among NumPy's kinds of float."""
+    """Whether a type is floating-point. That includes bfloat16, which NumPy does not count."""
     return "float" in np.dtype(dtype).name
 
 
@@ -31,7 +34,10 @@ def is_pillow_image(picture: Any) -> bool:
 
 
 def as_array(picture: Any) -> np.ndarray:
-    """Integers or floats of any shape. A Pillow image gives its grey or RGB, and its alpha."""
+    """An array of integers or floats, of any shape.
+
+    A Pillow image becomes grey or RGB, and alpha.
+    """
     if is_pillow_image(picture) and picture.mode in PLAIN_MODES:
         has_alpha = picture.mode == "P" and picture.has_transparency_data
         picture = picture.convert("RGBA" if has_alpha else PLAIN_MODES[picture.mode])
@@ -47,7 +53,7 @@ def as_array(picture: Any) -> np.ndarray:
 
 
 def as_samples(picture: ArrayLike) -> np.ndarray:
-    """One picture of any type and range, in this machine's byte order."""
+    """Checks that this is one picture, of any type and range, and gives it native byte order."""
     samples = as_array(picture)
     if samples.ndim not in (2, 3) or math.prod(samples.shape[2:]) > 4:
         raise UserError(f"expected a picture of shape HW, or HWC with C ≤ 4, got {samples.shape}")
@@ -55,7 +61,7 @@ def as_samples(picture: ArrayLike) -> np.ndarray:
 
 
 def as_pixels(picture: ArrayLike) -> np.ndarray:
-    """One picture whose white is known: uint8, uint16, or floats with white at 1."""
+    """Checks that this is one picture in uint8, uint16, or floats with white at 1."""
     pixels = as_samples(picture)
     if pixels.dtype not in (np.uint8, np.uint16):
         if not is_float(pixels.dtype):
@@ -72,7 +78,7 @@ def bands(pixels: np.ndarray) -> Iterator[slice]:
 
 
 def to_unit(pixels: np.ndarray) -> np.ndarray:
-    """Float32 with white at 1."""
+    """Converts to float32 with white at 1."""
     floats = pixels.astype(np.float32)
     return floats / np.float32(np.iinfo(pixels.dtype).max) if pixels.dtype.kind == "u" else floats
 
@@ -87,7 +93,7 @@ def from_unit(floats: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def middle(pixels: Any, side: int) -> np.ndarray:
-    """A copy of the central square, or of as much of it as there is."""
+    """A copy of the central square, cut short where the picture is smaller than `side`."""
     top, left = (max(0, length - side) // 2 for length in pixels.shape[:2])
     return pixels[top : top + side, left : left + side].copy()
 
@@ -111,6 +117,6 @@ def to_8_bits(pixels: np.ndarray) -> np.ndarray:
 
 
 def split_alpha(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The grey or RGB channels, and the alpha channels, of which there may be none."""
+    """Splits an array into its grey or RGB channels and its alpha, which may have no channels."""
     colors = 3 if pixels.shape[-1] >= 3 else 1
     return pixels[..., :colors], pixels[..., colors:]

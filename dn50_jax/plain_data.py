@@ -1,4 +1,4 @@
-"""Frozen dataclasses that are checked on their way in from JSON, recipes and overrides."""
+"""Converts between frozen dataclasses and plain data (dicts, lists and scalars), with checks."""
 
 import ast
 import contextlib
@@ -19,7 +19,7 @@ _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 @dataclass_transform(frozen_default=True)
 def record(cls: type[T]) -> type[T]:
-    """A frozen dataclass for which `from_plain` refuses unknown fields."""
+    """Makes a class a frozen dataclass, for which `from_plain` refuses unknown fields."""
     config = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False)
     return pydantic.with_config(config)(dataclasses.dataclass(frozen=True)(cls))
 
@@ -39,7 +39,7 @@ def from_plain(kind: type[T], plain: Any, subject: str) -> T:
 
 
 def as_plain(value: Any) -> Any:
-    """Nested dicts and lists, as JSON would give them back."""
+    """Converts dataclasses and tuples to nested dicts and lists, as JSON would give them back."""
     if dataclasses.is_dataclass(value):
         value = vars(value)
     if isinstance(value, dict):
@@ -48,7 +48,7 @@ def as_plain(value: Any) -> Any:
 
 
 def locations(node: Any, location: Location = ()) -> Iterator[tuple[Location, Any]]:
-    """Every part of plain data, parents first."""
+    """Yields the path and the value of every node in nested dicts and lists, parents first."""
     yield location, node
     if isinstance(node, dict | list):
         for part in node if isinstance(node, dict) else range(len(node)):
@@ -56,7 +56,7 @@ def locations(node: Any, location: Location = ()) -> Iterator[tuple[Location, An
 
 
 def parse_value(text: str) -> Any:
-    """A value typed on the command line: a Python literal, JSON, or else the text itself."""
+    """Parses a value from the command line as a Python literal or JSON, or else keeps the text."""
     with contextlib.suppress(ValueError, SyntaxError, TypeError):
         return as_plain(ast.literal_eval(text))
     with contextlib.suppress(ValueError):

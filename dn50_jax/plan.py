@@ -1,4 +1,4 @@
-"""What is stored beside weights: the noise they know, and how to run them. Plain data."""
+"""What is stored with weights: the noise that they were trained on, and how to run them."""
 
 from typing import Annotated, Literal
 
@@ -11,10 +11,12 @@ Sigma = Annotated[float, Field(ge=0, le=255)]
 
 @record
 class TrainedFor:
-    """What a network saw in training. σ is on the scale of 0 to 255."""
+    """The noise and the patch size that a network was trained on. σ is on the scale of 0 to 255."""
 
     sigma_range: tuple[Sigma, Sigma] = (50.0, 50.0)
+    # Whether the noisy images were clipped to black and white, as they are in a file.
     clipped: bool = True
+    # Whether training included grey images, which have the same noise in every channel.
     grey_noise: bool = False
     patch: PositiveInt | None = None
     # Weights for a camera's real noise get no clipping correction, and no warning about σ.
@@ -27,37 +29,42 @@ class TrainedFor:
 
 @record
 class Tiling:
-    # 0 is the whole image. None is the training patch for a network that pools globally, and
-    # otherwise 512, or 576 where that saves work.
+    """How an image is cut into overlapping square tiles, and how their results are blended."""
+
+    # The side of a tile, or 0 for the whole image. None means the training patch size for a network
+    # that pools globally, and otherwise 512, or 576 where that is less work.
     size: NonNegativeInt | None = None
-    # None is 64. It is held to a quarter of a tile whose size is None.
+    # The pixels that neighbouring tiles share. None means 64. If this or `size` is None, the
+    # overlap is at most a quarter of a tile.
     overlap: NonNegativeInt | None = None
     blend: Literal["tapered", "linear", "uniform"] = "tapered"
-    # For an image whose shorter side is under `size`: the largest of these that fits, or else
-    # that side itself. Without any, the image is extended instead.
+    # Tile sizes for an image whose shorter side is under `size`. It gets the largest that fits, or
+    # else tiles as long as that side. With no fallbacks, the image is padded instead.
     fallbacks: tuple[PositiveInt, ...] = ()
-    # In place of `overlap`, the distance between tiles. It is held to three quarters of a tile.
+    # The distance between tiles, in place of `overlap`. It is at most three quarters of a tile.
     stride: PositiveInt | None = None
 
 
 @record
 class Member:
-    """One network's part in an inference plan."""
+    """One network of an inference plan, and how it is run."""
 
-    # That of the run that trains it, or of pretrained weights.
+    # The name of the run that trains it, or of a `Pretrained`.
     name: str
     weight: PositiveFloat = 1.0
     # The results of several tilings are averaged.
     tilings: Annotated[tuple[Tiling, ...], Field(min_length=1)] = (Tiling(),)
-    # 4 is the quarter turns; 8 adds their mirror images.
+    # The number of views to average: 4 is the rotations by 90°, and 8 adds their mirror images.
     self_ensemble: Literal[1, 4, 8] = 1
 
 
 @record
 class InferencePlan:
+    """The networks that denoise an image, and how their results are combined."""
+
     members: Annotated[tuple[Member, ...], Field(min_length=1)]
-    # `edges` is the mean too, except along edges that only the first of two members shows.
-    # There it takes the second alone.
+    # `mean` is the weighted mean of the members' results. `edges` is the same, except on edges that
+    # only the first of two members shows, where it takes the second member's result.
     fusion: Literal["mean", "edges"] = "mean"
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""The plain data that recipes are written in. Importing this does not import JAX."""
+"""The dataclasses that recipes are written in. Importing this module does not import JAX."""
 
 import dataclasses
 from typing import Annotated, Any, Literal
@@ -21,7 +21,7 @@ Decay = Annotated[float, Field(ge=0, lt=1)]
 
 @record
 class Model:
-    """A network: its published sizes, changed first by `sizes` and then by `preset`."""
+    """A network to train. Its published sizes are changed first by `sizes`, then by `preset`."""
 
     architecture: str
     preset: str | None = None
@@ -32,13 +32,13 @@ class Model:
 class Selection:
     """Keeps the sharpest and most natural images, balanced over kinds of scene."""
 
-    # The most to keep.
+    # The largest number of images to keep.
     count: PositiveInt | None = None
     min_side: NonNegativeInt = 900
-    # An image must be within this share on each of Laplacian variance, BRISQUE and NIQE.
+    # An image must be in this best fraction by each of Laplacian variance, BRISQUE and NIQE.
     best_share: Share = 0.3
     clusters: PositiveInt = 20
-    # A name on Hugging Face, or a folder.
+    # The image encoder whose embeddings are clustered: a name on Hugging Face, or a folder.
     encoder: str = "openai/clip-vit-base-patch32"
 
 
@@ -47,28 +47,28 @@ class Source:
     """A named collection of images, which `--data` supplies."""
 
     name: str
-    # Its share of the patches, relative to the others. None gives every image the same chance.
+    # Its share of the patches, relative to the other sources. None samples all images equally.
     weight: PositiveFloat | None = None
-    # Use only this many of its images, drawn by lot.
+    # Use only this many of its images: a random subset that is always the same.
     limit: PositiveInt | None = None
     selection: Selection | None = None
 
 
 @record
 class Augment:
-    """Changes to a clean patch. Each share is the chance that a patch gets that change."""
+    """Augmentations of a clean patch. A `Share` is the probability that one is applied."""
 
     flips: bool = True
     rotations: bool = True
-    # Cut from up to twice the side, and reduced.
+    # Crop up to twice the patch size, and downscale.
     shrink: Share = 0.0
-    # Channels shuffled; saturation and contrast raised.
+    # Shuffle the channels, and raise the saturation and contrast.
     recolor: Share = 0.0
-    # A small piece repeated on a slanted grid, like a façade or a fabric.
+    # Repeat a small crop on a slanted grid, to imitate a façade or a fabric.
     repeat: Share = 0.0
     # Unsharp masking.
     sharpen: Share = 0.0
-    # Every patch is cut at this many times its side, or as near as the image allows, and reduced.
+    # Crop every patch at this multiple of its size, or as near as the image allows, and downscale.
     reduction: PositiveInt = 1
     # Every patch is a whole image, resized.
     whole: bool = False
@@ -76,12 +76,14 @@ class Augment:
 
 @record
 class Data:
+    """The images that a run trains on."""
+
     sources: Annotated[tuple[Source, ...], Field(min_length=1)] = (Source("div2k"), Source("lsdir"))
     augment: Augment = Augment()
-    # Clean images get the run's `Noise`. Noisy ones bring their own, and so do pairs: clean
-    # images whose namesakes are in `--data noisy=FOLDER`.
+    # What the sources hold. `clean` images get the run's `Noise`, and `noisy` ones have their own.
+    # `pairs` are clean images with noisy partners of the same names in `--data noisy=FOLDER`.
     holds: Literal["clean", "noisy", "pairs"] = "clean"
-    # Keep only this share of the patches: those on which the starting weights do worst.
+    # Hard mining: keep only this fraction of the patches, on which the starting weights do worst.
     hardest: Annotated[float, Field(gt=0, le=1)] | None = None
 
     def __post_init__(self) -> None:
@@ -96,20 +98,21 @@ class Data:
 
 @record
 class Noise:
-    """Noise drawn on the device: white and Gaussian by default. σ is on the scale of 0 to 255."""
+    """The noise added in training: white and Gaussian by default. σ is on the scale of 0 to 255."""
 
     sigma: Sigma = 50.0
-    # This share of the patches draws its σ uniformly from `sigma_range` instead.
+    # The fraction of patches whose σ is drawn uniformly from `sigma_range` instead.
     varied: Share = 0.0
     sigma_range: tuple[Sigma, Sigma] = (0.0, 75.0)
-    # This share is turned grey, and gets the same noise in all three channels.
+    # The fraction of patches that are turned grey, with the same noise in all three channels.
     grey: Share = 0.0
-    # Clipped and rounded to 8 bits, as in a file.
+    # Whether noisy patches are clipped and rounded to 8 bits, as in a file.
     clipped: bool = True
-    # This share of the batches is blended with itself out of order, noise and all.
+    # The fraction of batches with mixup, which blends each noisy and clean pair with another.
     mixup: Share = 0.0
-    # This share gets a simulated camera's, microscope's or film's noise instead, or none at all.
-    # A network that reads σ is still told `sigma`, so it must find the strength itself.
+    # The fraction of patches that go through the camera simulator instead. It adds a camera's,
+    # microscope's or film's noise, or sometimes none. A network that takes σ is still given
+    # `sigma`, so it must learn to judge the noise level itself.
     camera: Share = 0.0
 
 
@@ -123,7 +126,7 @@ class Loss:
         "sinkhorn", "vgg16", "vgg19",
     ]  # fmt: skip
     weight: PositiveFloat = 1.0
-    # Added to the squared error before `psnr` takes its logarithm.
+    # Added to the mean squared error before the PSNR losses take its logarithm.
     epsilon: PositiveFloat = 1e-8
 
     @property
@@ -138,11 +141,11 @@ class Adversary:
 
     discriminator: Literal["vgg11", "patchgan"]
     criterion: Literal["logistic", "least_squares"] = "logistic"
-    # Of the term that the network gains.
+    # The weight of the adversarial term in the denoiser's loss.
     weight: PositiveFloat = 1e-3
-    # Its learning rate, as a share of the network's.
+    # The discriminator's learning rate, as a fraction of the denoiser's.
     rate_share: PositiveFloat = 1.0
-    # Of its first layer.
+    # The number of channels in the discriminator's first layer.
     width: PositiveInt = 64
 
 
@@ -150,41 +153,43 @@ class Adversary:
 class Supervised:
     """Compares the output with the clean patch."""
 
-    # Each entry is a weighted sum of losses. Several entries take turns.
+    # Each entry is a weighted sum of losses. With several entries, the run cycles through them.
     losses: Annotated[
         tuple[Annotated[tuple[Loss, ...], Field(min_length=1)], ...], Field(min_length=1)
     ] = ((Loss("l1"),),)
-    # The number of equal turns that the run is divided into: at least one for each entry.
+    # The run is divided into this many equal periods, and each uses the next entry of `losses`.
+    # There is always at least one period for each entry.
     turns: PositiveInt = 1
     kind: Literal["supervised"] = "supervised"
     # Also apply the losses to a network's intermediate images.
     every_stage: bool = False
     adversary: Adversary | None = None
-    # The weight of the error of a network's own diffusion module.
+    # The weight of the loss that trains OptiMalDiff's diffusion module.
     diffusion: NonNegativeFloat = 0.0
 
 
 @record
 class ScoreMatching:
-    """Learns from noisy patches alone, by adding more noise and taking that away again."""
+    """Learns from noisy patches alone, by adding more noise and learning to remove it."""
 
-    # The highest σ that it adds up to, as a multiple of the patch's own.
+    # The highest σ after the extra noise is added, as a multiple of the patch's own σ.
     max_ratio: Annotated[float, Field(gt=1)] = 25.5
     kind: Literal["score_matching"] = "score_matching"
 
 
 @record
 class SDE:
-    """Trains a network that samples: at a random step of its SDE, to match the step back."""
+    """Trains Refusion: at a random time step of its SDE, the network learns the reverse step."""
 
-    # `noise` compares the predicted noise itself, by L1 at high levels and L2 at low ones.
+    # `step` compares the reverse step with the ideal one. `noise` compares the predicted noise with
+    # the true noise, by L1 at high noise levels and L2 at low ones.
     match: Literal["step", "noise"] = "step"
     kind: Literal["sde"] = "sde"
 
 
 @record
 class Optimizer:
-    # Muon's updates are scaled to the size of AdamW's, so the two take similar rates.
+    # Muon's updates are scaled to the size of AdamW's, so the two take similar learning rates.
     name: Literal["adam", "adamw", "lion", "muon"] = "adamw"
     betas: tuple[Decay, Decay] = (0.9, 0.999)
     weight_decay: NonNegativeFloat = 0.0
@@ -193,32 +198,35 @@ class Optimizer:
 
 @record
 class Schedule:
-    """The learning rate: warm-up, hold, then decay. Lengths are shares of the run."""
+    """The learning rate's warm-up, hold and decay. Lengths are fractions of the run."""
 
+    # The peak learning rate.
     rate: PositiveFloat
     decay: Literal["constant", "cosine", "linear"] = "cosine"
     warmup: Share = 0.0
     hold: Share = 0.0
-    # The last rate, as a share of `rate`.
+    # The learning rate at the end of the decay, as a fraction of the peak.
     floor: Share = 0.0
-    # Where the rate also falls to a tenth.
+    # The points in the run, as fractions of it, at which the learning rate is divided by ten.
     drops: tuple[Share, ...] = ()
-    # The decay is run this many times, and restarts from the full rate.
+    # The number of times that the decay is run. Each cycle restarts from the peak.
     cycles: PositiveInt = 1
 
 
 @record
 class Phase:
+    """A stretch of a run with one patch size and one batch size."""
+
     patch: PositiveInt
-    # Over all devices.
+    # The global batch size, summed over all devices.
     batch: PositiveInt
     steps: NonNegativeInt = 0
-    # Counts where `steps` is 0. An epoch is one patch for each image.
+    # The phase's length, if `steps` is 0. An epoch is one patch from each image.
     epochs: NonNegativeFloat = 0.0
-    # Each batch draws its size from these and `patch`.
+    # Further patch sizes. Each batch takes its size at random from these and `patch`.
     other_patches: tuple[PositiveInt, ...] = ()
-    # Each step counts as this many along the schedule, at the root of it times the rate.
-    # `Recipe.fewer_steps` sets it.
+    # How many steps of the schedule one step stands for. The learning rate is multiplied by its
+    # square root. `Recipe.fewer_steps` sets it.
     pace: PositiveFloat = 1.0
 
     @property
@@ -235,13 +243,14 @@ class Run:
     """One network, trained with one optimiser."""
 
     name: Name
-    # None is that of the weights that it starts from.
+    # None takes the network from the `start` weights.
     model: Model | None
     phases: Annotated[tuple[Phase, ...], Field(min_length=1)]
     schedule: Schedule
-    # An earlier run, a `Pretrained`, or any weights that `dn50_jax.load` takes. None starts afresh.
+    # The starting weights: the name of an earlier run or of a `Pretrained`, or anything that
+    # `dn50_jax.load` takes. None trains from scratch.
     start: str | None = None
-    # Shell patterns for the dotted names of the parameters that train.
+    # Shell patterns, such as `*.bias`, for the parameters that train. The others are frozen.
     trainable: tuple[str, ...] = ("*",)
     data: Data = Data()
     noise: Noise = Noise()
@@ -251,22 +260,25 @@ class Run:
     optimizer: Optimizer = Optimizer()
     # `auto` is bfloat16 on accelerators that have it, and float32 elsewhere.
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    # The decay of the moving average of the weights, which is what gets exported. 0 keeps none.
+    # The decay of the weights' EMA, which is what gets validated and exported. 0 turns it off.
     ema: Decay = 0.0
-    # Recompute each block in the backward pass, to save memory. None does so if a phase must.
+    # Recompute each block in the backward pass, to save memory. None does so only for a phase that
+    # would not fit otherwise.
     remat: bool | None = None
-    # Run each device's batch in at least this many equal parts. None takes the fewest that fit.
+    # Gradient accumulation: split each device's batch into at least this many equal microbatches.
+    # None takes the fewest that fit in memory.
     accumulation: PositiveInt | None = None
-    # Divide the parameters, moments and average among the devices, instead of copying them.
+    # Shard the parameters, optimiser state and EMA over the devices, instead of replicating them.
     shard_state: bool = False
-    # Where the networks within a composite start, by their attribute names. Values as for `start`.
+    # Starting weights for the networks inside a composite one, by attribute name. The values are as
+    # for `start`.
     parts: dict[str, str] = dataclasses.field(default_factory=dict)
-    # Stop when validation has not improved for this share of the run, and keep the best weights.
+    # Stop when validation has not improved for this fraction of the run, and keep the best weights.
     patience: Share | None = None
-    # Likewise, once validation reaches this PSNR.
+    # Stop as soon as validation reaches this PSNR, and keep the best weights.
     target_psnr: PositiveFloat | None = None
-    # Give black and white samples the clipping correction, in training and then in use.
-    # None does so if the weights that it starts from get it.
+    # Apply the clipping correction (see noise/clipping.py) to the input, both in training and when
+    # the weights are used. None applies it if the starting weights need it.
     correct_clipping: bool | None = None
 
     def __post_init__(self) -> None:
@@ -281,7 +293,7 @@ class Run:
 
     @property
     def starts(self) -> list[str]:
-        """The names of all the weights that it starts from."""
+        """The names of all its starting weights: `start`, and those in `parts`."""
         return list(filter(None, (self.start, *self.parts.values())))
 
     @property
@@ -307,7 +319,7 @@ class Pretrained:
     """Other people's weights, for a run to start from or for the inference plan to use."""
 
     name: Name
-    # What a demo trains a tiny stand-in of.
+    # The weights' network. A demo trains a tiny one of this kind instead of loading them.
     model: Model
     # Anything that `dn50_jax.load` takes.
     weights: str
@@ -315,6 +327,8 @@ class Pretrained:
 
 @record
 class Recipe:
+    """A whole method: the runs to train, in order, and how their results denoise an image."""
+
     runs: tuple[Run, ...]
     inference: InferencePlan
     pretrained: tuple[Pretrained, ...] = ()
@@ -322,15 +336,17 @@ class Recipe:
     log_every: PositiveInt = 100
     validate_every: PositiveInt = 5000
     checkpoint_every: PositiveInt = 1000
-    # The latest ones. With two or more, a damaged checkpoint does not cost the whole run.
+    # How many of the latest checkpoints to keep. With two or more, a damaged one does not cost the
+    # whole run.
     keep_checkpoints: PositiveInt = 2
     # Steps added to the last phase of each run that no other run starts from.
     extend: NonNegativeInt = 0
     # Record a profile of this many steps of each run.
     profile_steps: NonNegativeInt = 0
-    # Scale the steps of all runs alike, so that together they take this many FLOP.
+    # Scale the steps of all runs by one factor, so that together they take this many FLOP.
     budget: PositiveFloat | None = None
-    # Where a batch grows to fill the devices, take fewer steps at a higher rate.
+    # If a batch has to grow to a multiple of the device count, take fewer steps at a higher
+    # learning rate.
     fewer_steps: bool = False
 
     def __post_init__(self) -> None:
@@ -342,5 +358,5 @@ class Recipe:
                 raise ValueError(f"the inference plan names {member.name!r}, which is no run")
 
     def weights_of(self, name: str) -> str:
-        """What to load for a name that is not a run's."""
+        """The weights of the `Pretrained` with this name, or else the name itself."""
         return next((given.weights for given in self.pretrained if given.name == name), name)

@@ -32,12 +32,12 @@ def cache_directory() -> str:
 
 @functools.cache
 def enable_compilation_cache() -> None:
-    """Keeps compiled programs between processes, unless the user has set JAX's cache up."""
+    """Keeps compiled programs on disk, unless the user has already configured JAX's cache."""
     import jax
     from jax._src import compilation_cache
 
-    # Only process 0 writes the cache. If it alone found a program there, the other hosts would
-    # wait for ever for its share of the autotuning.
+    # Only process 0 writes the cache. If it alone found a program there, it would skip its share of
+    # the autotuning, and the other hosts would wait for that for ever.
     has_other_hosts = jax.distributed.is_initialized() and jax.process_count() > 1
     if jax.config.values["jax_compilation_cache_dir"] is None and not has_other_hosts:
         folder = Path(cache_directory(), "compiled")
@@ -49,7 +49,10 @@ def enable_compilation_cache() -> None:
 
 
 def _read_or_discard(read: Callable[..., Any], folder: Path, key: str, *arguments: Any) -> Any:
-    """JAX neither writes an entry atomically nor replaces one, so a broken one would stay."""
+    """Reads an entry of JAX's compilation cache, and deletes it if it is broken.
+
+    JAX neither writes entries atomically nor replaces them, so a broken one would stay for ever.
+    """
     try:
         return read(key, *arguments)
     except Exception:
@@ -58,9 +61,10 @@ def _read_or_discard(read: Callable[..., Any], folder: Path, key: str, *argument
 
 
 def reuse_freed_memory() -> None:
-    """Stops glibc from unmapping XLA's scratch memory after each call, to fault it in again.
+    """Makes glibc keep freed memory, so that XLA's buffers cause no page faults at each call.
 
-    It works only before any thread starts, so the commands call it first and the library never.
+    This works only before any thread starts. So the commands call it first, and the library never
+    does.
     """
     if platform.libc_ver()[0] == "glibc":
         arenas = 1 if core_count() <= MAX_CORES_FOR_ONE_ARENA else core_count()
@@ -69,14 +73,15 @@ def reuse_freed_memory() -> None:
 
 
 def release_freed_memory() -> None:
-    """Hands back the holes in the heap, which over a long job grow to twice the memory in use."""
+    """Returns free heap memory to the system. Otherwise a long job grows to twice what it uses."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
 
 def prepare_command() -> None:
     reuse_freed_memory()
-    # Importing and tracing make many lasting objects, which the collector would keep visiting.
+    # Importing and tracing make many long-lived objects, which the garbage collector would keep
+    # scanning.
     gc.set_threshold(YOUNG_OBJECTS)
-    # It would also go through them all, several times, as the process ends.
+    # It would also scan them all, several times, as the process ends.
     atexit.register(gc.freeze)

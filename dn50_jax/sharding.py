@@ -1,4 +1,4 @@
-"""How work is spread over devices: batches are split, and the rest is copied or divided."""
+"""How arrays are spread over devices: batches are split, and the rest is replicated or sharded."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,24 +12,24 @@ SPLIT, COPIED = PartitionSpec(BATCH_AXIS), PartitionSpec()
 
 
 def data_mesh(devices: Sequence[Any] | None = None) -> Mesh:
-    """Of this process's devices by default. Each process's lie side by side."""
+    """A one-axis mesh, of the local devices by default. Each process's devices are adjacent."""
     ordered = sorted(devices or jax.local_devices(), key=lambda device: device.process_index)
     return Mesh(np.array(ordered), (BATCH_AXIS,))
 
 
 def own_places(batch: int, mesh: Mesh) -> list[int]:
-    """The places of a batch that this process's devices hold."""
+    """The indices in the global batch that this process's devices hold."""
     by_device = np.arange(batch).reshape(mesh.size, -1)
     return by_device[[device in mesh.local_devices for device in mesh.devices]].ravel().tolist()
 
 
 def split_batch(tree: Any, mesh: Mesh) -> Any:
-    """Takes this process's `own_places`."""
+    """Builds a batch that is split over the mesh, from the rows at this process's `own_places`."""
     return jax.make_array_from_process_local_data(NamedSharding(mesh, SPLIT), tree)
 
 
 def copy_to_all(tree: Any, mesh: Mesh) -> Any:
-    """Every process must give the same values."""
+    """Replicates arrays on every device. Every process must pass the same values."""
     everywhere = NamedSharding(mesh, COPIED)
     if not mesh.is_multi_process:
         return jax.device_put(tree, everywhere)
@@ -37,7 +37,7 @@ def copy_to_all(tree: Any, mesh: Mesh) -> Any:
 
 
 def layout(shapes: Any, mesh: Mesh, *, divided: bool) -> Any:
-    """A sharding for each array: copied, or divided along its longest axis that allows it."""
+    """A sharding for each array: replicated or, if `divided`, along its longest divisible axis."""
 
     def sharding(leaf: Any) -> NamedSharding:
         axes = [axis for axis, side in enumerate(leaf.shape) if side % mesh.size == 0]
@@ -50,7 +50,7 @@ def layout(shapes: Any, mesh: Mesh, *, divided: bool) -> Any:
 
 
 def fetch(tree: Any, mesh: Mesh) -> Any:
-    """Whole arrays on the host, however they are spread. Every process must call it."""
+    """Copies whole arrays to the host, however they are sharded. Every process must call it."""
     if mesh.is_multi_process:
         tree = jax.jit(_unchanged, out_shardings=NamedSharding(mesh, COPIED))(tree)
     return jax.device_get(tree)
@@ -66,5 +66,5 @@ def on_each_device(
     inputs: tuple[PartitionSpec, ...],
     output: PartitionSpec,
 ) -> Callable[..., Any]:
-    """Each device runs `function` on its own share, so nothing is exchanged unless it says so."""
+    """Runs `function` on each device's own shard. Devices communicate only where it says so."""
     return jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=output, check_vma=False)

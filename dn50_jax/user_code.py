@@ -10,7 +10,7 @@ from dn50_jax.errors import UserError
 
 
 def run_file(path: Path, kind: str) -> dict[str, Any]:
-    """Its globals. As a script can, it may import the files beside it."""
+    """Runs the file and returns its globals. Like a script, it may import the files beside it."""
     sys.path.append(folder := str(path.resolve().parent))
     try:
         return runpy.run_path(str(path))

@@ -1,6 +1,7 @@
-"""The part of its type that a picture uses, such as 12 bits in 16 or counts from 100 to 700.
+"""Finds the range of values that a picture uses, such as 12 bits in 16 or counts of 100 to 700.
 
-Networks learn pictures that run from black to white, so a picture is stretched to that for them.
+Networks are trained on pictures that run from black to white, so that range is stretched to [0, 1]
+before they see it.
 """
 
 import functools
@@ -14,17 +15,17 @@ from numpy.typing import DTypeLike
 from dn50_jax.errors import UserError
 from dn50_jax.pixels import MAX_FLOAT_SAMPLE, bands, is_float
 
-# A picture that fills this share of its type's range is not stretched, which would gain little.
+# A picture that fills this fraction of its type's range is not stretched, as it would gain little.
 FULL_ENOUGH = 0.8
-# A level belongs to the scene if a whole patch of this side reaches it. Hot pixels fill no patch.
+# A value belongs to the scene if a whole square of this side reaches it. No hot pixel fills one.
 PATCH = 3
-# Nine draws of Gaussian noise typically span this many σ.
+# The nine samples of such a square typically span this many σ of Gaussian noise.
 SIGMAS_IN_A_PATCH = 3
-# Thin details belong to the scene too, if they hold more than this share of the samples.
+# Thin details belong to the scene too, if they make up more than this fraction of the samples.
 RARE = 0.001
 # Medians and quantiles are taken from about this many values.
 SAMPLE_SIZE = 2**16
-# Noise stays within this many σ. Means over blocks of `BLOCK` squared have a `BLOCK`th as much.
+# Noise stays within `NOISE_REACH` σ. Averaging squares of side `BLOCK` divides σ by `BLOCK`.
 NOISE_REACH, BLOCK = 6, 8
 
 
@@ -39,12 +40,12 @@ class ValueRange(NamedTuple):
         return self.white - self.black
 
     def is_standard(self, dtype: DTypeLike) -> bool:
-        """Whether this is all of uint8 or uint16, or 0 to 1 in floats, as `to_unit` assumes."""
+        """Whether this is the whole range of uint8 or uint16, or 0 to 1 in floats."""
         is_usual = is_float(dtype) or np.dtype(dtype) in (np.uint8, np.uint16)
         return is_usual and self == full_range(dtype)
 
     def stretch(self, pixels: np.ndarray) -> np.ndarray:
-        """The same pixels in a standard range, and otherwise float32, clipped to [0, 1]."""
+        """Maps the range to [0, 1] in float32, with clipping. A standard range is left as it is."""
         if self.is_standard(pixels.dtype):
             return pixels
         stretched = np.empty(pixels.shape, np.float32)
@@ -68,11 +69,11 @@ class ValueRange(NamedTuple):
         return (samples < np.float64(self.black)) | (samples > np.float64(self.white))
 
     def sigma_scale(self, dtype: DTypeLike) -> float:
-        """A σ as users state it, times this, is the σ of the stretched picture."""
+        """The factor that turns a σ as users state it into the σ of the stretched picture."""
         return self._stated_span(dtype) / self.span
 
     def widened(self, factor: float, dtype: DTypeLike) -> "ValueRange":
-        """A range around this one, which grows towards the type's and no further."""
+        """This range made `factor` times as wide, but no wider than the type's full range."""
         if factor <= 1 or (most := self.sigma_scale(dtype)) <= 1:
             return self
         span = factor * self.span if factor < most else self._stated_span(dtype)
@@ -80,9 +81,9 @@ class ValueRange(NamedTuple):
         return ValueRange(black, black + span)
 
     def _stated_span(self, dtype: DTypeLike) -> float:
-        """What a σ of 255 means: the span of an 8-bit or 16-bit type, or 1 in floats.
+        """The span that σ = 255 stands for: all of an 8-bit or 16-bit type, or 1 in floats.
 
-        Wider integers, and floats far past 1, have no white, so their σ is in their own unit.
+        Wider integers, and floats far above 1, have no white, so their σ is in their own unit.
         """
         if is_float(dtype):
             has_white = max(-self.black, self.white) < MAX_FLOAT_SAMPLE
@@ -99,9 +100,10 @@ def full_range(dtype: DTypeLike) -> ValueRange:
 
 
 def find_range(planes: Iterable[np.ndarray]) -> ValueRange:
-    """One range for pictures of one type, each HW or HWC without alpha. It reads each once.
+    """Finds one range for some pictures of one type, each HW or HWC without alpha.
 
-    Hot pixels, flat borders, blank planes and NaN do not count, and so may lie outside it.
+    It reads each picture once. Hot pixels, flat borders, blank planes and NaN are ignored, and so
+    may lie outside the range.
     """
     scenes, blanks, dtype = [], [], None
     for plane in planes:
@@ -124,7 +126,7 @@ def find_range(planes: Iterable[np.ndarray]) -> ValueRange:
 class _Scene(NamedTuple):
     low: float
     high: float
-    # Whether the type's full range could serve.
+    # Whether the type's full range is a possible range for it.
     fits_type: bool
 
 
@@ -133,7 +135,10 @@ def _has_white(dtype: np.dtype, low: float, high: float) -> bool:
 
 
 def _find_scene(samples: np.ndarray) -> _Scene | None:
-    """The extremes of a picture, with its noise but without outliers. None if all is flat."""
+    """A picture's lowest and highest values, with noise but without outliers.
+
+    None if it is flat.
+    """
     darkest, brightest = (_over_patches(pick, samples) for pick in (np.minimum, np.maximum))
     varies = (darkest < brightest) & np.isfinite(darkest) & np.isfinite(brightest)
     if not varies.any():
@@ -142,7 +147,7 @@ def _find_scene(samples: np.ndarray) -> _Scene | None:
     spread = float(np.median(_some(brightest) - _some(darkest)))
     bottom, top = sorted((float(brightest.min()), float(darkest.max())))
 
-    # Thin details count only near the patches' levels, since hot pixels may be many.
+    # Thin details count only if they are near the scene's values, since hot pixels may be many too.
     reach = top - bottom + 2 * spread
     left, some, right = _some(samples[:, :-2]), _some(samples[:, 1:-1]), _some(samples[:, 2:])
     is_flat = (some == left) | (some == right)
@@ -166,7 +171,7 @@ def _find_scene(samples: np.ndarray) -> _Scene | None:
 
 
 def _is_unit_with_noise(samples: np.ndarray, sigma: float) -> bool:
-    """Whether floats leave [0, 1] no further than unclipped noise of `sigma` would take them."""
+    """Whether floats lie within [0, 1], but for what unclipped noise of `sigma` could explain."""
 
     def stays_within(values: np.ndarray, reach: float) -> bool:
         return not ((values < -reach) | (values > 1 + reach)).any()
@@ -181,14 +186,14 @@ def _is_unit_with_noise(samples: np.ndarray, sigma: float) -> bool:
 def _over_patches(
     combine: Callable[..., np.ndarray], samples: np.ndarray, side: int = PATCH
 ) -> np.ndarray:
-    """Combines the samples of each square patch, channel by channel."""
+    """Reduces each square patch to one value per channel, with `combine`."""
     height, width = (length - length % side for length in samples.shape[:2])
     rows = functools.reduce(combine, (samples[row:height:side] for row in range(side)))
     return functools.reduce(combine, (rows[:, column:width:side] for column in range(side)))
 
 
 def _some(values: np.ndarray) -> np.ndarray:
-    """Values from all over an array: the same places for the same shape."""
+    """A random subset of an array's values, always from the same positions for the same shape."""
     if values.size > SAMPLE_SIZE:
         values = values[_places(values.shape)]
     return values.astype(np.float64).ravel()
@@ -196,6 +201,6 @@ def _some(values: np.ndarray) -> np.ndarray:
 
 @functools.lru_cache(8)
 def _places(shape: tuple[int, ...]) -> tuple[np.ndarray, ...]:
-    # In order, which is kinder to the cache.
+    # Sorted indices read memory in order, which is faster.
     flat = np.sort(np.random.default_rng(0).integers(math.prod(shape), size=SAMPLE_SIZE))
     return np.unravel_index(flat, shape)

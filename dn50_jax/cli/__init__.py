@@ -1,4 +1,4 @@
-"""The `dn50` command. Each command imports its work when it runs, so that --help is instant."""
+"""The `dn50` command. Each subcommand imports what it needs when it runs, so --help is instant."""
 
 import contextlib
 import signal
@@ -27,7 +27,7 @@ from dn50_jax.runtime import prepare_command
 from dn50_jax.user_code import run_file
 
 app = typer.Typer(
-    help="Removes Gaussian noise from pictures. To train, see `python -m dn50_jax.main --help`.",
+    help="Removes noise from pictures. To train, see `python -m dn50_jax.main --help`.",
     add_completion=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -44,7 +44,9 @@ app.add_typer(data, name="data")
 def _before_any_command(
     networks: Annotated[
         list[Path] | None,
-        typer.Option(exists=True, dir_okay=False, help="A Python file that registers your own."),
+        typer.Option(
+            exists=True, dir_okay=False, help="A Python file that registers your own networks."
+        ),
     ] = None,
 ) -> None:
     for path in networks or ():
@@ -53,11 +55,11 @@ def _before_any_command(
 
 @contextlib.contextmanager
 def _cleaning_up_when_terminated() -> Iterator[None]:
-    """By default these signals end Python at once, which would leave a half-written file behind."""
+    """Turns SIGTERM and SIGHUP into `SystemExit`, so that a half-written file is cleaned up."""
     is_main_thread = threading.current_thread() is threading.main_thread()
     with contextlib.ExitStack() as handlers:
         for number in (signal.SIGTERM, getattr(signal, "SIGHUP", None)):
-            # `nohup` has a signal ignored, and that stays so.
+            # A signal that is already ignored, as under `nohup`, stays ignored.
             if number and is_main_thread and signal.getsignal(number) == signal.SIG_DFL:
                 signal.signal(number, lambda number, _: sys.exit(128 + number))
                 handlers.callback(signal.signal, number, signal.SIG_DFL)

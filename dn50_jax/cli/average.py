@@ -14,7 +14,7 @@ from dn50_jax.files import as_path
 
 def average(
     sources: Annotated[
-        list[str], Argument(help="A work directory, or several weights of one network.")
+        list[str], Argument(help="A work directory, or several weight files of one network.")
     ],
     output: Annotated[
         Path, Option("--output", "-o", help="FILE.safetensors, or FILE.pth for PyTorch.")
@@ -23,10 +23,11 @@ def average(
         str | None, Option(help="The run to average. Default: the one that the recipe exports.")
     ] = None,
     last: Annotated[
-        int | None, Option(min=2, help="The number of checkpoints. Default: all that were kept.")
+        int | None,
+        Option(min=2, help="Average only the last N checkpoints. Default: all that were kept."),
     ] = None,
 ) -> None:
-    """Average a run's checkpoints, or several weights, into one network."""
+    """Average the parameters of a run's checkpoints, or of several weight files."""
     options.check_result_path(output, ".safetensors", ".pth", ".pt")
     if len(sources) > 1 and (run or last):
         raise UserError("--run and --last choose among checkpoints; give one work directory")

@@ -15,10 +15,10 @@ def demo(
         "dn50_demo.png"
     ),
     weights: options.Weights = None,
-    sigma: Annotated[float, Option(help="The deviation of the white noise to add.")] = 50.0,
+    sigma: Annotated[float, Option(help="The σ of the white noise to add, 0 to 255.")] = 50.0,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Remove white noise, and a simulated phone's, from a packaged photograph."""
+    """Add white noise and a simulated phone's noise to a packaged photograph, and remove them."""
     import numpy as np
 
     from dn50_jax import add_noise, psnr

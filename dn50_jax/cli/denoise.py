@@ -20,30 +20,30 @@ def denoise(
     inputs: Annotated[list[Path], Argument(help="Pictures, or folders of them.")],
     output: Annotated[
         Path,
-        Option("--output", "-o", help="A file, a folder to mirror into, or the challenge's zip."),
+        Option("--output", "-o", help="A file, a folder, or a .zip to submit to the challenge."),
     ],
     weights: options.Weights = None,
     noise: options.Noise = "auto",
     sigma: Annotated[
-        float | None, Option(help="White noise's deviation, 0 to 255. Default: estimated.")
+        float | None, Option(help="The σ of white noise, 0 to 255. Default: estimated.")
     ] = None,
     self_ensemble: options.SelfEnsemble = None,
     tile: options.Tile = None,
     overlap: options.Overlap = None,
     precision: options.Precision = "float32",
-    strength: Annotated[float, Option(min=0, max=1, help="Under 1, some noise is kept.")] = 1.0,
+    strength: Annotated[
+        float, Option(min=0, max=1, help="How much of the noise to remove: 1 is all of it.")
+    ] = 1.0,
     brightness_strength: Annotated[
         float | None,
-        Option(
-            min=0, max=1, help="Under 1, some grain in the brightness is kept. Default: --strength."
-        ),
+        Option(min=0, max=1, help="How much brightness noise to remove. Default: --strength."),
     ] = None,
     color_strength: Annotated[
         float | None,
-        Option(min=0, max=1, help="Under 1, some colour noise is kept. Default: --strength."),
+        Option(min=0, max=1, help="How much colour noise to remove. Default: --strength."),
     ] = None,
     skip_existing: Annotated[
-        bool, Option("--skip-existing", help="Leave results that are already there.")
+        bool, Option("--skip-existing", help="Skip pictures whose results already exist.")
     ] = False,
     overwrite: options.Overwrite = False,
     challenge_names: Annotated[
@@ -51,7 +51,7 @@ def denoise(
     ] = False,
     extra_data: Annotated[
         bool,
-        Option(help="For the zip's readme: the weights learnt from more than DIV2K and LSDIR."),
+        Option(help="State in the zip's readme that training used more than DIV2K and LSDIR."),
     ] = True,
     clip_correction: options.ClipCorrection = True,
     arch: options.Arch = None,
@@ -119,7 +119,8 @@ def _save_each(denoiser: "Denoiser", transfers: list["Transfer"]) -> None:
     failures = len(transfers)
     with contextlib.closing(denoise_files(denoiser, transfers)) as saved:
         for transfer in saved:
-            # A result that took its original's place is now the only copy, and is protected.
+            # A result that replaced its original is now the only copy. It is not recorded as dn50's
+            # own, so no later command replaces it without --overwrite.
             if not transfer.replaces_source():
                 remember(transfer.target)
             print(printable(str(transfer.target)), flush=True)

@@ -10,10 +10,13 @@ from dn50_jax.errors import UserError
 
 
 def download(
-    name: Annotated[Literal["div2k", "lsdir"], Argument(help="LSDIR needs a Hugging Face login.")],
+    name: Annotated[
+        Literal["div2k", "lsdir"], Argument(help="The data set. LSDIR needs a Hugging Face login.")
+    ],
     output: Annotated[str, Option("--output", "-o", help="The folder to make DIV2K or LSDIR in.")],
     mirror: Annotated[
-        str | None, Option(help="Another web folder with the same archives. It gets no login.")
+        str | None,
+        Option(help="The URL of a mirror of the archives. Your login is not sent to it."),
     ] = None,
     keep_archives: Annotated[
         bool, Option("--keep-archives", help="Keep each archive once it is unpacked.")

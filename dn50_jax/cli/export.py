@@ -19,10 +19,14 @@ def export(
     ],
     weights: options.Weights = None,
     sigma: Annotated[
-        float | None, Option(help="Fix σ in an ONNX model, whose only input is then the image.")
+        float | None,
+        Option(help="Build this σ into an ONNX model, so that it takes only an image."),
     ] = None,
     size: Annotated[
-        str | None, Option(metavar="HEIGHTxWIDTH", help="One image of this size. Default: any.")
+        str | None,
+        Option(
+            metavar="HEIGHTxWIDTH", help="Export for one image of this size. Default: any size."
+        ),
     ] = None,
     precision: options.Precision = "float32",
     arch: options.Arch = None,
@@ -40,7 +44,8 @@ def export(
     from dn50_jax.inference.exporting.stablehlo import to_stablehlo, write_stablehlo
     from dn50_jax.weights.loading import BUNDLED
 
-    # An application that loads the model has photographs, and no way to measure their noise.
+    # Applications that load ONNX models work on photographs and cannot measure σ, so the default
+    # for them is the network for real noise.
     is_for_photographs = is_onnx and weights is None and sigma is None
     source = BUNDLED["real"] if is_for_photographs else weights
     denoiser = dn50_jax.load(

@@ -9,9 +9,10 @@ from dn50_jax.cli.options import Command
 
 
 class CommandWithLists(Command):
-    """After the first argument, a repeatable option takes every word up to the next option.
+    """Lets a repeatable option take every word up to the next option.
 
-    Before it, each option takes one word, since the next may be that argument.
+    That holds only after the first positional argument. Before it an option takes one word, since
+    the next word may be that argument.
     """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

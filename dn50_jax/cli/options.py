@@ -10,36 +10,50 @@ from typer.core import TyperCommand
 from dn50_jax.errors import UserError
 from dn50_jax.files import check_can_write, check_local, nearest_existing
 
-WEIGHTS_HELP = "A published name, an exported file, a work directory or a PyTorch checkpoint."
+WEIGHTS_HELP = "A name from `dn50 models`, a weight file, a work directory or a PyTorch checkpoint."
 
 Weights = Annotated[str | None, Option(help=f"{WEIGHTS_HELP} Default: the bundled denoiser.")]
 Noise = Annotated[
     Literal["auto", "white", "real"],
-    Option(help="white is Gaussian; real is a camera's or microscope's; auto asks each picture."),
+    Option(
+        help="The kind of noise: white (Gaussian), real (a camera's or microscope's), "
+        "or auto to detect it in each picture."
+    ),
 ]
 SelfEnsemble = Annotated[
-    bool | None, Option(help="Average over eight rotations and mirrors. Default: as stored.")
+    bool | None,
+    Option(help="Average over eight rotations and flips. Default: stored with the weights."),
 ]
-Tile = Annotated[int | None, Option(min=0, help="Side of a tile; 0 is whole. Default: as stored.")]
+Tile = Annotated[
+    int | None,
+    Option(min=0, help="Tile size in pixels, or 0 for no tiles. Default: stored with the weights."),
+]
 Overlap = Annotated[int | None, Option(min=0, help="Pixels that neighbouring tiles share.")]
-Precision = Annotated[Literal["float32", "bfloat16"], Option(help="Of the network's products.")]
-ClipCorrection = Annotated[
-    bool, Option(help="Correct black and white samples for weights that learnt unclipped noise.")
+Precision = Annotated[
+    Literal["float32", "bfloat16"],
+    Option(help="The precision of convolutions and matrix products."),
 ]
-Arch = Annotated[str | None, Option(help="A PyTorch checkpoint's network, if its keys fit two.")]
+ClipCorrection = Annotated[
+    bool, Option(help="Correct clipped pixels, for weights that were trained on unclipped noise.")
+]
+Arch = Annotated[
+    str | None, Option(help="A PyTorch checkpoint's architecture, if its keys fit more than one.")
+]
 TrainedOn = Annotated[
     Literal["clipped", "unclipped", "real"] | None,
-    Option(help="The noise a PyTorch checkpoint learnt: white and clipped or not, or a camera's."),
+    Option(help="A PyTorch checkpoint's training noise: clipped or unclipped Gaussian, or real."),
 ]
 Protocol = Annotated[
     Literal["ntire", "academic"],
-    Option(help="ntire clips and rounds the noise; academic does not."),
+    Option(help="ntire clips and rounds the noisy pictures; academic does not."),
 ]
 Overwrite = Annotated[
     bool,
     Option("--overwrite", help="Let results replace inputs, and files that dn50 did not write."),
 ]
-Seed = Annotated[int, Option(min=0, help="With a file's name, this fixes its noise.")]
+Seed = Annotated[
+    int, Option(min=0, help="The seed for the added noise, which also depends on each file's name.")
+]
 
 
 class Command(TyperCommand):
@@ -54,7 +68,7 @@ class Command(TyperCommand):
 
 
 def check_result_path(path: Path | None, *suffixes: str) -> None:
-    """Refuses, before the work, a path that cannot be written or is some other kind of file."""
+    """Refuses, before any work is done, a path that cannot be written or has the wrong suffix."""
     if path is None:
         return
     check_local(path)

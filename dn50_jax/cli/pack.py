@@ -11,9 +11,11 @@ from dn50_jax.errors import UserError
 def pack(
     inputs: Annotated[list[str], Argument(help="Folders, lists or tfds:NAME, as for --data.")],
     output: Annotated[str, Option("--output", "-o", help="A new folder, which may be gs://.")],
-    workers: Annotated[int | None, Option(min=1, help="Default: one for each core.")] = None,
+    workers: Annotated[
+        int | None, Option(min=1, help="The number of threads. Default: one for each core.")
+    ] = None,
 ) -> None:
-    """Pack images losslessly, so that a crop reads only its own pixels. Run it again to go on."""
+    """Pack images losslessly into tiles, which load faster in training. Run it again to resume."""
     from dn50_jax.data import packing
     from dn50_jax.data.layouts import full_size
     from dn50_jax.data.scanning import scan

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from dn50_jax.inference.evaluation import Outcome
 
 DEFAULT_SIGMA = 50.0
-FOLDER_HELP = "{set} and {sigma} in its path stand for each of those."
+FOLDER_HELP = "{set} and {sigma} in its path are replaced by each set's name and each σ."
 
 Grey = Annotated[bool, Option("--grey", help="Turn the clean pictures grey.")]
 
@@ -25,13 +25,14 @@ def evaluate(
     sets: Annotated[list[Path], Argument(help="Clean pictures: a folder or a file for each set.")],
     sigmas: Annotated[
         list[float] | None,
-        Option("--sigma", help="One or more deviations. Default: 50, or estimated with --noisy."),
+        Option("--sigma", help="One or more values of σ. Default: 50, or estimated with --noisy."),
     ] = None,
     weights: Annotated[
         list[str] | None, Option(help=f"{options.WEIGHTS_HELP} Give several to compare them.")
     ] = None,
     results: Annotated[
-        list[str] | None, Option(help=f"A folder of results from elsewhere. {FOLDER_HELP}")
+        list[str] | None,
+        Option(help=f"A folder of another program's results to score. {FOLDER_HELP}"),
     ] = None,
     noisy: Annotated[
         str | None,
@@ -42,7 +43,9 @@ def evaluate(
     ] = None,
     json_path: Annotated[Path | None, Option("--json", help="Write every score here.")] = None,
     report: Annotated[Path | None, Option(help="Write an HTML page here.")] = None,
-    blind: Annotated[bool, Option("--blind", help="Make the denoiser estimate σ.")] = False,
+    blind: Annotated[
+        bool, Option("--blind", help="Do not tell the denoiser σ, so that it estimates it.")
+    ] = False,
     grey: Grey = False,
     noise: options.Noise = "auto",
     protocol: options.Protocol = "ntire",
@@ -55,7 +58,7 @@ def evaluate(
     arch: options.Arch = None,
     trained_on: options.TrainedOn = None,
     distributed: Annotated[
-        bool, Option("--distributed", help="Share the pictures with other hosts' commands.")
+        bool, Option("--distributed", help="Split the pictures among hosts that each run this.")
     ] = False,
 ) -> None:
     """Score denoisers by PSNR and SSIM, on every set at every σ."""
@@ -92,7 +95,7 @@ def evaluate(
     }
     denoisers = {name: dn50_jax.load(name if weights else None, **settings) for name in names}
 
-    # Timing takes a few more passes, which a lone score on the console would not show.
+    # Timing takes a few extra passes, so it is skipped when only one score is printed.
     is_table = len(plan.columns) * (len(names) + len(results or ())) > 1
     outcomes: list[Outcome] = []
     for column in plan.columns:
@@ -115,7 +118,7 @@ def evaluate(
 
 
 def _print_score(outcome: "Outcome", *, names_set: bool) -> None:
-    """As soon as it is known, since a whole table can take hours."""
+    """Prints a score as soon as it is known, since a whole table can take hours."""
     scores = f"PSNR {outcome.mean('psnr'):.3f} dB, SSIM {outcome.mean('ssim'):.4f}"
     place = f" on {outcome.benchmark.heading}" if names_set else ""
     print(printable(f"{outcome.method}: {scores}{place} ({outcome.settings})"), flush=True)
@@ -128,13 +131,13 @@ def _print_conditions(outcome: "Outcome") -> None:
 
 def noise(
     clean: Annotated[Path, Argument(help="A clean picture, or a folder of them.")],
-    output: Annotated[Path, Option("--output", "-o", help="A file, or a folder to mirror into.")],
-    sigma: Annotated[float, Option(help="The noise's deviation, 0 to 255.")] = DEFAULT_SIGMA,
+    output: Annotated[Path, Option("--output", "-o", help="A file, or a folder for the results.")],
+    sigma: Annotated[float, Option(help="The σ of the noise, 0 to 255.")] = DEFAULT_SIGMA,
     grey: Grey = False,
     seed: options.Seed = 0,
     protocol: options.Protocol = "ntire",
 ) -> None:
-    """Add the noise that `evaluate` would: as PNG, or as floats in .npy if it is unclipped."""
+    """Add the same noise as `evaluate` does, and save it as PNG, or as .npy if it is unclipped."""
     from dn50_jax.inference.destinations import plan_transfers
     from dn50_jax.inference.protocols import find_protocol
     from dn50_jax.noise import check_sigma

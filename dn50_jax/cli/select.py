@@ -12,24 +12,28 @@ from dn50_jax.files import write_atomically
 
 
 def select(
-    sources: Annotated[list[str], Argument(help="Folders, lists or packed data, ranked as one.")],
+    sources: Annotated[list[str], Argument(help="Folders, lists or packed data, ranked together.")],
     output: Annotated[
-        Path, Option("--output", "-o", help="The .txt list. Its .html sheet goes beside it.")
+        Path, Option("--output", "-o", help="The .txt list. An .html contact sheet goes beside it.")
     ],
     count: Annotated[
         int | None,
-        Option(min=1, help="The most to keep. Default: up to an even share from each cluster."),
+        Option(min=1, help="The most images to keep. Default: up to an equal share per cluster."),
     ] = None,
-    min_side: Annotated[int, Option(min=0, help="Pixels needed on both sides.")] = 900,
+    min_side: Annotated[int, Option(min=0, help="The smallest height and width to keep.")] = 900,
     best_share: Annotated[
-        float, Option(min=0, max=1, help="The share to be within, on each of the three scores.")
+        float,
+        Option(
+            min=0, max=1, help="Keep images in this best fraction by sharpness, BRISQUE and NIQE."
+        ),
     ] = 0.3,
-    clusters: Annotated[int, Option(min=1, help="Kinds of scene to balance over.")] = 20,
+    clusters: Annotated[int, Option(min=1, help="The number of kinds of scene to balance.")] = 20,
     encoder: Annotated[
-        str, Option(help="A CLIP, DINOv2 or ViT: a name on Hugging Face, or a folder.")
+        str,
+        Option(help="The CLIP, DINOv2 or ViT that groups scenes: a Hugging Face name or a folder."),
     ] = "openai/clip-vit-base-patch32",
 ) -> None:
-    """List the large, sharp and varied images, for training."""
+    """Write a list of the large, sharp and varied images, to train on."""
     from dn50_jax.data import layouts, selection
     from dn50_jax.data.listing import LIST_SUFFIX, write_list
     from dn50_jax.data.scanning import scan

@@ -16,17 +16,18 @@ def convert(
         Path, Option("--output", "-o", help="FILE.safetensors, or FILE.pth to go back to PyTorch.")
     ],
     arch: options.Arch = None,
-    sigma: Annotated[float | None, Option(help="The σ that the checkpoint learnt.")] = None,
+    sigma: Annotated[float | None, Option(help="The σ that the checkpoint was trained on.")] = None,
     trained_on: options.TrainedOn = None,
     patch: Annotated[
-        int | None, Option(min=1, help="Its training patch, which the default tile follows.")
+        int | None,
+        Option(min=1, help="Its training patch size, which can set the default tile size."),
     ] = None,
     assignments: Annotated[
         list[str] | None,
-        Option("--set", metavar="FIELD=VALUE", help="An option of the network: tlc_window=384."),
+        Option("--set", metavar="FIELD=VALUE", help="A network option, such as tlc_window=384."),
     ] = None,
 ) -> None:
-    """Convert a PyTorch checkpoint to a self-describing file, or back."""
+    """Convert a PyTorch checkpoint to a dn50 weight file, or back."""
     options.check_result_path(output, ".safetensors", ".pth", ".pt")
     check_spared(checkpoint, output)
 
@@ -48,11 +49,15 @@ def ensemble(
     members: Annotated[list[str], Argument(help=options.WEIGHTS_HELP)],
     output: Annotated[Path, Option("--output", "-o", help="FILE.safetensors")],
     shares: Annotated[
-        list[float] | None, Option("--share", help="One for each member. Default: equal.")
+        list[float] | None,
+        Option("--share", help="A member's weight in the mean; give one each. Default: equal."),
     ] = None,
     fusion: Annotated[
         Literal["mean", "edges"],
-        Option(help="edges takes the second of two along edges that only the first shows."),
+        Option(
+            help="How results are combined. edges takes the mean of two, but uses only the second "
+            "on edges that only the first shows."
+        ),
     ] = "mean",
 ) -> None:
     """Join several denoisers into one file that blends their results."""
@@ -69,6 +74,7 @@ def ensemble(
 
 
 def check_spared(source: str, output: Path) -> None:
+    """Refuses an output that would overwrite the weights being read."""
     from dn50_jax.weights.loading import EXPORT_NAME
 
     path = Path(source) / EXPORT_NAME if Path(source).is_dir() else Path(source)
