@@ -1,4 +1,4 @@
-"""Takes a batch, a stack or an array of many channels apart into pictures."""
+"""Splits a batch, a stack or a many-channel array into single pictures."""
 
 from collections.abc import Iterator
 
@@ -9,12 +9,13 @@ from dn50_jax.inference.preparation import Noisy, find_real_share, surveyed
 from dn50_jax.pixels import as_samples, split_alpha
 from dn50_jax.value_range import find_range
 
-# Along these axes, each picture or channel has its own range. Along any other, planes share one.
+# Along these axes, each picture or channel gets its own value range. Along any other axis, the
+# planes form a stack and share one.
 SEPARATE = "NC"
-# Rows, columns, and the samples of a pixel: grey or RGB, and perhaps alpha.
+# The axes within one picture: rows, columns, and a pixel's samples (grey or RGB, and any alpha).
 PICTURE = "YXS"
 MAX_SAMPLES = 4
-# A last axis that is longer than this may as well be columns as channels.
+# A last axis that is longer than this is taken for columns, not channels.
 MAX_GUESSED_CHANNELS = 16
 
 
@@ -36,7 +37,7 @@ def guess_axes(shape: tuple[int, ...]) -> str:
 
 
 def arranged(array: np.ndarray, axes: str) -> np.ndarray:
-    """A view with the separate axes first, then those of a stack, and then the picture's."""
+    """A view with the axes in order: `SEPARATE` ones, a stack's, and then `PICTURE` ones."""
     if not (len(axes) == len(set(axes)) == array.ndim and {*"YX"} <= {*axes} and axes.isupper()):
         raise UserError(
             f"expected a different capital for each axis of {array.shape}, "
@@ -49,7 +50,10 @@ def arranged(array: np.ndarray, axes: str) -> np.ndarray:
 def pictures_of(
     array: np.ndarray, axes: str, value_range: tuple[float, float] | None
 ) -> Iterator[Noisy]:
-    """The pictures of an `arranged` array, tagged with their indices. A stack is settled as one."""
+    """Yields the pictures of an `arranged` array, tagged with their indices.
+
+    The planes of a stack share one value range and one diagnosis of their noise.
+    """
     separate, picture = (sum(axis in axes for axis in kind) for kind in (SEPARATE, PICTURE))
     for group in np.ndindex(array.shape[:separate]):
         indices = [group + plane for plane in np.ndindex(array.shape[separate:-picture])]

@@ -15,10 +15,10 @@ from dn50_jax.errors import UserError
 from dn50_jax.inference.budget import explaining_exhaustion
 from dn50_jax.inference.runner import Program, Runner, Shape
 
-# Two batches at once keep a CPU's cores from waiting for each other's results, and let an
-# accelerator compute one while the other is cut or copied.
+# The number of batches in flight. With two, a CPU's cores do not sit waiting for each other, and an
+# accelerator computes one batch while the other is being cut or copied.
 THREADS = 2
-# Batches that need more scratch memory than this take turns on the devices.
+# A batch that needs more scratch memory than this does not run beside another such batch.
 PAIRED_BYTES = 2**29
 
 Label = TypeVar("Label")
@@ -28,16 +28,17 @@ class Tile(NamedTuple):
     runner: Runner
     shape: Shape
     sigma: float
-    # Gives its pixels, which take no memory until their batch starts.
+    # Returns the tile's pixels. It is called only when the batch starts, to save memory.
     cut: Callable[[], np.ndarray]
 
 
 def run_in_batches(
     items: Iterable[tuple[Label, Tile | None]],
 ) -> Iterator[tuple[Label, np.ndarray | UserError | None]]:
-    """Yields each tile denoised, or why it was not. An item with no tile just keeps its place.
+    """Yields each label with its denoised tile or its error, in order.
 
-    It reads ahead by one batch for each thread, and one more.
+    An item with no tile is passed through in its place. The function reads ahead by one batch for
+    each thread, plus one.
     """
     with contextlib.closing(_Queue()) as queue:
         for label, tile in items:
@@ -66,10 +67,13 @@ class _Batch:
 
 
 class _Queue:
-    """First in, first out. A batch starts when it is full, or when one of its tiles is due."""
+    """A FIFO queue of tiles.
+
+    A batch starts when it is full, or when one of its results is needed.
+    """
 
     def __init__(self) -> None:
-        # The work that has been added and not yet taken, in full batches.
+        # The work that has been added and not yet taken, measured in full batches.
         self.backlog = Fraction()
         self._waiting: collections.deque[tuple[Any, _Batch | None, int]] = collections.deque()
         self._filling: dict[tuple[Runner, Shape], _Batch] = {}
@@ -111,7 +115,7 @@ class _Queue:
     def _start(self, batch: _Batch) -> Future[np.ndarray]:
         runner, shape = kind = batch.runner, batch.shape
         del self._filling[kind]
-        # A last few tiles are padded to a size that has been compiled already.
+        # A last, partial batch is padded to a size that has been compiled already.
         size = max(runner.size_for(len(batch.tiles), shape), self._sizes.get(kind, 0))
         self._sizes[kind] = size
         try:

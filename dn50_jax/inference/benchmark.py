@@ -17,10 +17,11 @@ from dn50_jax.pixels import is_grey
 
 
 class Form(NamedTuple):
-    """Of a clean picture, as it is scored."""
+    """The size and type of a clean picture, as it is scored."""
 
     pixels: int
     channels: int
+    # Whether it has more than 8 bits.
     is_deep: bool
 
 
@@ -35,7 +36,7 @@ class Benchmark:
     seed: int
     # Whether the denoiser must estimate σ although it is known.
     blind: bool = False
-    # One for each pair, once it has been `checked`.
+    # One for each pair. `checked` fills them in.
     forms: Sequence[Form] = ()
 
     def __post_init__(self) -> None:
@@ -80,13 +81,16 @@ class Benchmark:
 
     @property
     def for_grey_networks(self) -> Self:
-        """The set turned grey, as papers score them. Noise from files cannot be turned grey."""
+        """The set turned grey, as papers score grey networks.
+
+        A set with noisy files is left as it is.
+        """
         if not (self.adds_noise and any(form.channels == 3 for form in self.forms)):
             return self
         return dataclasses.replace(self, protocol=dataclasses.replace(self.protocol, grey=True))
 
     def read(self, pair: Pair) -> tuple[np.ndarray, np.ndarray]:
-        """The clean picture, and the noisy one: of the same type, or unclipped floats."""
+        """Reads the clean picture and the noisy one, which has its type or is unclipped floats."""
         clean = self.protocol.read_clean(pair.clean)
         if pair.noisy is None:
             return clean, self.protocol.corrupt(clean, pair.clean, self.sigma or 0, self.seed)
@@ -97,7 +101,7 @@ class Benchmark:
         return self._with_partner(self.protocol.read_clean(pair.clean), pair.clean, result)
 
     def find_results(self, folder: Path) -> dict[Pair, Path]:
-        """Someone else's result for each picture, checked as the set's own files are."""
+        """Finds and checks another program's result for each picture."""
         found = pair_results(self.clean, folder)
         if missing := [pair.name for pair in self.pairs if pair.clean not in found]:
             raise UserError(

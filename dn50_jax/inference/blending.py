@@ -1,4 +1,4 @@
-"""Cuts a picture into tiles for each network, and blends what comes back into one."""
+"""Cuts a picture into tiles for each network, and blends the denoised tiles into one picture."""
 
 import functools
 from collections.abc import Iterator, Mapping
@@ -16,7 +16,7 @@ from dn50_jax.pixels import to_unit
 
 
 class Place(NamedTuple):
-    """Where a tile's result goes."""
+    """Where a denoised tile is added, and with what weight."""
 
     canvas: int
     rows: Span
@@ -25,13 +25,13 @@ class Place(NamedTuple):
 
 
 class Blend:
-    """The weighted mean of the members' results, or their fusion by edges."""
+    """Adds tiles up into the weighted mean of the members' results, or their fusion by edges."""
 
     def __init__(
         self, picture: Prepared, shares: Mapping[LoadedMember, float], *, by_edges: bool
     ) -> None:
         self._shape, self._shares = picture.stretched.shape, list(shares.values())
-        # Fusion compares two whole results, so each needs a canvas of its own.
+        # Fusion by edges compares two whole results, so each needs a canvas of its own.
         self._by_edges = by_edges
         self._canvases: dict[int, np.ndarray] = {}
         self.tiles: list[tuple[Place, Tile]] = []
@@ -46,13 +46,13 @@ class Blend:
         inside, channels = output[: len(rows.weights), : len(columns.weights)], self._shape[-1]
         if inside.shape[-1] > channels:
             inside = (inside[..., :1] + inside[..., 1:2] + inside[..., 2:]) / 3
-        # Repeated for the channels here, which is far quicker than broadcasting to them.
+        # Repeating the weights for each channel is far quicker than broadcasting them.
         across = (columns.weights * weight).repeat(channels)
         shares = np.outer(rows.weights, across).reshape(inside.shape)
         self._canvases[canvas][rows.extent, columns.extent] += inside * shares
 
     def take(self) -> np.ndarray:
-        """The result, with white at 1. The blend lets go of it, since it may be very large."""
+        """Returns the result, with white at 1, and forgets it, since it may be very large."""
         if self._by_edges:
             return fuse_by_edges(self._canvases.pop(0), self._canvases.pop(1), self._shares[0])
         return self._canvases.pop(0)
@@ -74,7 +74,7 @@ def _tiles(
 
     for grid in (grid.for_image(height, width) for grid in member.grids):
         shape = grid.tile_shape(height, width)
-        # An RGB network is shown a grey picture in all three channels.
+        # An RGB network gets a grey picture in all three channels.
         sent_as = (*shape, max(channels, member.config.channels))
         for rows, columns in grid.tiles(height, width):
             tile = Tile(member.runner, sent_as, sigma, functools.partial(cut, rows, columns, shape))

@@ -1,4 +1,4 @@
-"""How much inference gives a device at once, and what the user is told when memory runs out."""
+"""Chooses batch sizes for inference, and explains it to the user when memory runs out."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -9,23 +9,25 @@ import jax
 from dn50_jax.errors import UserError
 from dn50_jax.memory import GIB, device_memory
 
-# Larger batches are no quicker for each pixel. On a CPU they leave the cache, and are slower.
+# The most pixels in one device's batch. Larger batches are no faster per pixel, and on a CPU they
+# overflow the cache and are slower.
 CPU_PIXELS, ACCELERATOR_PIXELS = 256**2, 2048**2
-# The rest is for the estimate's error, and for the batches that are on their way in and out.
+# The fraction of memory that a batch may use. The rest covers the estimate's error, and the batches
+# that are being copied in and out.
 MEMORY_SHARE = 0.5
-# For an accelerator that does not say how much it has.
+# The memory assumed for an accelerator that does not report its own.
 ASSUMED_MEMORY = 8 * GIB
 # Padding a batch up to this many pixels on each device costs far less than compiling another.
 CHEAP_PIXELS = 256**2
 
 
 def passes_at_once(device: Any, pixels: int, estimate: Callable[[], tuple[int, int]]) -> int:
-    """How many images of so many `pixels` a device should take at once: a power of two.
+    """How many images of `pixels` pixels a device should process at once: a power of two.
 
-    `estimate` gives the bytes of the parameters, and those of one image's pass.
+    `estimate` returns the bytes that the parameters take, and those that one image's pass takes.
     """
     if device.platform == "cpu":
-        # So few pixels are never short of memory, and an estimate would only delay the start.
+        # So few pixels always fit in memory, and an estimate would only delay the start.
         passes = CPU_PIXELS // pixels
     else:
         parameters, one_pass = estimate()
@@ -35,14 +37,20 @@ def passes_at_once(device: Any, pixels: int, estimate: Callable[[], tuple[int, i
 
 
 def padded_count(tiles: int, pixels: int) -> int:
-    """The slots for one device's tiles. Each count is a compilation, so there are few."""
+    """The batch size that one device's tiles are padded to.
+
+    Few are used, since each is compiled.
+    """
     if tiles == 1:
         return 1
     return _power_of_two_within(max(2 * tiles - 1, CHEAP_PIXELS // pixels))
 
 
 def check_fits(device: Any, needed: int) -> None:
-    """Linux would grant a CPU more than there is, and then kill the process for using it."""
+    """Raises `MemoryError` if `needed` bytes do not fit on the device.
+
+    Linux would grant more memory than it has, and then kill the process for using it.
+    """
     if needed > (device_memory(device) or needed):
         raise MemoryError
 

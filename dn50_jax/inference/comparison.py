@@ -1,4 +1,4 @@
-"""Every combination of sets, levels of noise and methods."""
+"""Scores every combination of test set, noise level and method."""
 
 import itertools
 import os
@@ -18,7 +18,7 @@ from dn50_jax.noise import check_sigma
 
 class Column(NamedTuple):
     benchmark: Benchmark
-    # The files of each method whose results came from elsewhere.
+    # For each folder of another program's results, the result file for each pair.
     results: dict[str, dict[Pair, Path]]
 
 
@@ -37,7 +37,10 @@ def plan_comparison(
     seed: int,
     blind: bool,
 ) -> Comparison:
-    """Finds and checks every file. `noisy` and `results` may hold `{set}` and `{sigma}`."""
+    """Finds and checks every file.
+
+    The `noisy` and `results` paths may hold `{set}` and `{sigma}`.
+    """
     named, levels = _name_sets(sets), list(dict.fromkeys(map(check_sigma, sigmas)))
     for folder in filter(None, (noisy, *results)):
         for field, values in (("{set}", named), ("{sigma}", levels)):
@@ -66,7 +69,7 @@ def compare(column: Column, denoisers: Mapping[str, Denoiser], *, timed: bool) -
 
 
 def _name_sets(sets: Sequence[Path]) -> dict[str, Path]:
-    """By the last part of their paths that tells them apart, as CC15 does in CC15/clean."""
+    """Names each set by the last path component that sets it apart, as CC15 in CC15/clean."""
     whole = {Path(os.path.abspath(path)): path for path in sets}
     for depth in range(1, min(len(path.parts) for path in whole)):
         if len(named := {path.parts[-depth]: given for path, given in whole.items()}) == len(whole):

@@ -15,7 +15,7 @@ from dn50_jax.models.refusion import Refusion
 
 # Papers count multiply-accumulates on a square of this side.
 COST_SIDE = 256
-# A picture is timed this often, unless the runs so far have taken `TIMING_SECONDS`.
+# A picture is timed `TIMED_RUNS` times, or until the runs have taken `TIMING_SECONDS`.
 TIMED_RUNS, TIMING_SECONDS = 5, 1.0
 
 
@@ -24,19 +24,19 @@ def parameters_used(result: Result) -> int:
 
 
 def gmac_used(result: Result) -> float:
-    """Billions of multiply-accumulates in every pass that was made, but for the tiles' overlap."""
+    """Billions of multiply-accumulates per 256² pixels, over all passes, ignoring tile overlap."""
     return sum(_size(m.config)[1] * _passes(m, result.sigma) for m in result.members) / 1e9
 
 
 def warm_seconds(denoiser: Denoiser, picture: Noisy) -> float:
-    """The median for one picture on its own, from array to array."""
+    """The median time to denoise one picture in memory, after compilation."""
 
     def seconds() -> float:
         started = time.perf_counter()
         denoiser.run(picture.pixels, picture.sigma, value_range=picture.value_range)
         return time.perf_counter() - started
 
-    # This run does not count, since a lone picture may make a batch of a new size, and so compile.
+    # A warm-up run, since a lone picture may need a batch size that has not been compiled yet.
     seconds()
     times: list[float] = []
     while len(times) < TIMED_RUNS and sum(times) < TIMING_SECONDS:
@@ -46,7 +46,7 @@ def warm_seconds(denoiser: Denoiser, picture: Noisy) -> float:
 
 @functools.cache
 def _size(config: Config) -> tuple[int, int]:
-    """Its parameters, and the multiply-accumulates of one pass."""
+    """A network's number of parameters, and the multiply-accumulates of one pass."""
     network = config.declare()
     return count_parameters(network), multiply_accumulates(network, COST_SIDE)
 

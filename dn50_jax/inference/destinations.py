@@ -29,10 +29,14 @@ def plan_transfers(
     overwrite: bool = False,
     skip_existing: bool = False,
 ) -> list[Transfer]:
-    """One file goes to the file `output`. Anything else is mirrored under the folder `output`."""
+    """Pairs each input file with its target.
+
+    A single file goes to the file `output`. Anything else keeps its relative path under the folder
+    `output`.
+    """
     check_local(output)
     found = {path: images_at(path) for path in inputs}
-    # A folder called sigma0.5 has no file type.
+    # In a folder name such as sigma0.5, the dot does not start a file suffix.
     names_a_file = output.suffix[1:2].isalpha() and not output.is_dir()
     if len(inputs) == 1 and inputs[0].is_file() and names_a_file:
         transfers = [Transfer(inputs[0], output)]
@@ -58,7 +62,7 @@ def plan_transfers(
 
 
 def plan_submission(inputs: Sequence[Path], output: Path, *, overwrite: bool) -> list[Transfer]:
-    """Each picture with its name in the challenge's zip, which is flat and holds only PNGs."""
+    """Pairs each picture with its name in the challenge's zip, a flat archive of PNGs."""
     check_local(output)
     entries = [
         Transfer(source, Path(f"{without_noise_tag(source.stem)}.png"))
@@ -91,7 +95,10 @@ def _mirror(path: Path, files: dict[Path, Path], output: Path, *, by_name: bool)
 
 
 def _identity(path: Path) -> tuple[int, int] | None:
-    """The same for every link to a file, and for every spelling of its name."""
+    """Identifies a file, whatever link or spelling of its name leads to it.
+
+    None if it is missing.
+    """
     return (path.stat().st_dev, path.stat().st_ino) if path.exists() else None
 
 

@@ -9,7 +9,7 @@ THRESHOLDS = (100, 200)
 
 
 def fuse_by_edges(first: np.ndarray, second: np.ndarray, first_share: float) -> np.ndarray:
-    """The weighted mean, but the second alone along edges that only the first shows."""
+    """The weighted mean of two pictures, but only the second on edges that only the first shows."""
     is_doubtful = _edges(first) & ~_edges(second)
     shares = np.where(is_doubtful, np.float32(0), np.float32(first_share))[..., None]
     return second + shares * (first - second)

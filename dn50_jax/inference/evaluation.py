@@ -26,22 +26,22 @@ SAMPLE_SIDE = 512
 
 
 class Score(NamedTuple):
-    """Of one picture. Those with defaults are not known for someone else's results."""
+    """One picture's scores. The fields with defaults are unknown for another program's results."""
 
     name: str
     psnr: float
     ssim: float
     noisy_psnr: float | None = None
     sigma: float | None = None
-    # Since the result before it, and so with any compilation.
+    # The time since the previous result, which includes any compilation.
     seconds: float | None = None
-    # Of the networks that this picture was given to.
+    # The size and the cost of the networks that this picture went through.
     parameters: int | None = None
     gmac: float | None = None
 
 
 class Sample(NamedTuple):
-    """The middle of one picture, to look at. `before` is the noisy one, or else the clean one."""
+    """A central crop for the report. `before` is the noisy picture, or else the clean one."""
 
     score: Score
     before: np.ndarray
@@ -50,7 +50,7 @@ class Sample(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    """One method on one benchmark."""
+    """The scores of one method on one benchmark."""
 
     method: str
     benchmark: Benchmark
@@ -58,7 +58,7 @@ class Outcome:
     scores: list[Score]
     best: Sample
     worst: Sample
-    # For the picture of median size, if it was timed.
+    # The time for the picture of median size, if it was timed.
     warm_seconds: float | None = None
 
     @property
@@ -67,14 +67,17 @@ class Outcome:
 
     @property
     def conditions(self) -> str:
-        """Nothing is claimed of the noise behind someone else's results."""
+        """The conditions of the scores, as text.
+
+        The noise behind another program's results is unknown.
+        """
         if self.is_from_files:
             return f"{self.benchmark.protocol}; {self.benchmark.contents}"
         return str(self.benchmark)
 
     @property
     def parameters(self) -> int | None:
-        """The most that a picture used. The bundled denoiser chooses its networks for each."""
+        """The most parameters that any picture used, since pictures may get different networks."""
         return None if self.is_from_files else max(score.parameters or 0 for score in self.scores)
 
     def mean(self, field: str) -> float | None:
@@ -122,7 +125,10 @@ def _score(
     scores = [Score(*fields) for fields in hosts.gather_shares(own)]
 
     def sample(index: int) -> Sample:
-        """One that another host scored is denoised again, to be shown."""
+        """The crop of one picture for the report.
+
+        If another host scored it, it is denoised again.
+        """
         kept = (sample for sample in extremes if sample.score.name == scores[index].name)
         found = next(kept, None) or next(samples([benchmark.pairs[index]]))
         return found._replace(score=scores[index])
@@ -133,7 +139,7 @@ def _score(
 
 
 def _collect(samples: Iterator[Sample], count: int, label: str) -> tuple[list[Score], list[Sample]]:
-    """Every score, and the worst and best samples."""
+    """Returns every score, and the samples of the worst and the best picture."""
     scores: list[Score] = []
     extremes: list[Sample] = []
     with progress_bar() as bar:
@@ -146,7 +152,7 @@ def _collect(samples: Iterator[Sample], count: int, label: str) -> tuple[list[Sc
 
 def _read_noisy(benchmark: Benchmark, pair: Pair) -> Noisy:
     clean, noisy = benchmark.read(pair)
-    # Papers and the challenge give a network 8-bit pictures as they are, however dull.
+    # Papers and the challenge never stretch 8-bit pictures, however low their contrast.
     as_published = clean.dtype == np.uint8 and benchmark.sigma is not None
     value_range = full_range(noisy.dtype) if as_published else None
     return Noisy(noisy, benchmark.told_sigma, value_range, tag=(pair.name, clean))
@@ -193,7 +199,7 @@ def _compare(done: _Denoised, border: int) -> Sample:
 
 
 def by_benchmark(outcomes: Sequence[Outcome]) -> list[list[Outcome]]:
-    """The outcomes that can be compared. The benchmarks of one set stand together."""
+    """Groups the outcomes by test set and σ. The groups of one set are adjacent."""
     sets: dict[str, dict[float | None, list[Outcome]]] = {}
     for outcome in outcomes:
         benchmark = outcome.benchmark

@@ -11,14 +11,15 @@ from dn50_jax.images.formats import Format
 from dn50_jax.inference.denoiser import Noisy, Result
 from dn50_jax.inference.destinations import Transfer
 
-# Encoding a JPEG again adds an error of about this much, on the scale of 255.
+# Encoding a JPEG again adds an error of about this many 8-bit levels. If less noise than that was
+# removed, the file is copied instead.
 ENCODING_ERROR = 1.0
 
 NextResult = Callable[[], tuple[Noisy, Result]]
 
 
 class Job(abc.ABC):
-    """`pictures` runs in one thread while `save` runs in another."""
+    """The work on one file. `pictures` runs in one thread while `save` runs in another."""
 
     def __init__(self, transfer: Transfer, count: int) -> None:
         self.source, self.target = transfer
@@ -33,7 +34,7 @@ class Job(abc.ABC):
 
     @abc.abstractmethod
     def save(self, next_result: NextResult) -> None:
-        """Takes one result for each picture, in their order."""
+        """Writes the file. It calls `next_result` once for each picture, in order."""
 
     def copy(self) -> None:
         self.is_copied = True

@@ -15,7 +15,7 @@ LUMA = np.array(LUMA_WEIGHTS, np.float32)
 
 @dataclasses.dataclass(frozen=True)
 class Strength:
-    """How much of the noise in brightness, and of that in colour, is removed."""
+    """The fractions of the brightness noise and of the colour noise that are removed."""
 
     brightness: float
     color: float
@@ -27,14 +27,14 @@ class Strength:
 
 
 def finish(picture: Prepared, denoised: np.ndarray, strength: Strength) -> tuple[np.ndarray, float]:
-    """The pixels, and the RMS of what was removed from them, on the scale of users' σ."""
+    """Returns the result's pixels, and the RMS of what was removed, on the same scale as σ."""
     if not all(np.isfinite(denoised[band]).all() for band in bands(denoised)):
         raise UserError("the network gave NaN or infinity; check the weights and the precision")
     result, value_range = picture.samples.copy(), picture.value_range
     color, _ = split_alpha(result)
     if restrain(picture, denoised):
         for band in bands(result):
-            # The networks saw neither the gaps nor what lies outside the range, so those stay.
+            # The networks saw neither the gaps nor samples outside the range, so those are kept.
             is_seen = _outside_gaps(picture, band)
             if not value_range.is_standard(result.dtype):
                 is_seen = is_seen & ~value_range.excludes(color[band])
@@ -47,7 +47,7 @@ def finish(picture: Prepared, denoised: np.ndarray, strength: Strength) -> tuple
 
 
 def _mixed(picture: Prepared, denoised: np.ndarray, band: slice, strength: Strength) -> np.ndarray:
-    """A band of the result, in its colours and with white at 1."""
+    """A band of the result with the strength applied and any tint put back, with white at 1."""
     if picture.tint is None and strength == Strength(1, 1):
         return denoised[band]
     seen = to_unit(picture.stretched[band])
@@ -58,7 +58,7 @@ def _mixed(picture: Prepared, denoised: np.ndarray, band: slice, strength: Stren
 
 
 def _rms_difference(picture: Prepared, first: np.ndarray, second: np.ndarray) -> float:
-    """Gaps count as 0."""
+    """The RMS difference between two pictures, counting gaps as 0."""
     squares = count = 0.0
     for band in bands(picture.samples):
         difference, where = np.zeros(first[band].shape), _outside_gaps(picture, band)

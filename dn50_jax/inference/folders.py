@@ -1,8 +1,8 @@
 """Denoises many files. One that fails is named, and the rest are finished.
 
-Reading, the network and writing each have a thread, and pass events along: for each file its job,
-then its pictures, or in the place of either the failure that stopped it. Writing has the main
-thread, so that Ctrl-C and SIGTERM unwind it and leave no half-written file.
+Reading, denoising and writing each have a thread, and pass `Event`s along. A file's events are its
+job and then its pictures, or the failure that stopped it. Writing is on the main thread, so that
+Ctrl-C and SIGTERM unwind it and leave no half-written file.
 """
 
 import collections
@@ -26,7 +26,8 @@ from dn50_jax.runtime import release_freed_memory
 
 # These stop one file, and not the others.
 FAILURES = (UserError, OSError, MemoryError)
-# Memory that is released must be faulted in again, so that is not done after every small picture.
+# Memory that is returned to the system costs page faults when it is next used, so it is not
+# returned after every small picture.
 SECONDS_BETWEEN_RELEASES = 2
 
 
@@ -99,11 +100,11 @@ class _Reader:
 def _open(transfer: Transfer) -> Job:
     source, target = transfer
     content, format = read_format(source), format_named_by(target)
-    # A file whose name misstates its format keeps both.
+    # If the source's suffix misstates its format, a result with that suffix keeps the true format.
     if format is SUPPORTED.get(source.suffix.lower()):
         format = content
     if content is format is TIFF:
-        # Only those who have TIFFs wait for tifffile's import.
+        # Imported here, so that only users with TIFFs wait for tifffile to load.
         from dn50_jax.inference.tiff_job import open_tiff_job
 
         return open_tiff_job(transfer)
@@ -115,7 +116,7 @@ def _open(transfer: Transfer) -> Job:
 def _denoised(
     denoiser: Denoiser, events: Iterator[Event], on_progress: Callable[[Event, float], None]
 ) -> Iterator[Event]:
-    """The same events in the same order, with an outcome for each picture."""
+    """Yields the same events in the same order, with the outcome of each picture filled in."""
     waiting: collections.deque[Event] = collections.deque()
 
     def pictures() -> Iterator[Noisy]:
@@ -160,7 +161,7 @@ def _save(first: Event, events: Iterator[Event]) -> list[Summary]:
 def _report(job: Job, summaries: list[Summary], *, is_sigma_given: bool) -> None:
     line = describe(summaries, is_sigma_given=is_sigma_given, is_copied=job.is_copied)
     log.info("%s: %s", job.source, line)
-    # Each plane of a stack may have a warning that differs only in its figures.
+    # Only one plane's warnings are shown, since the others' may differ only in their numbers.
     for warning in max((summary.warnings for summary in summaries), key=len, default=[]):
         log.warning("%s: %s", job.source, warning)
     for remark in [] if job.is_copied else job.remarks:

@@ -1,4 +1,4 @@
-"""Pixels that show nothing of the scene, and so must not bleed into those that do."""
+"""Finds and fills gaps: pixels that show nothing of the scene, and must not bleed into it."""
 
 import functools
 
@@ -8,12 +8,16 @@ import numpy as np
 from dn50_jax.pixels import bands, is_float, split_alpha
 from dn50_jax.value_range import ValueRange
 
-# A star or a bead lights its neighbours to more than this share of its own height.
+# A star or a bead lights its neighbours to more than this fraction of its own brightness, and a hot
+# pixel does not.
 LONE_SHARE = 1 / 3
 
 
 def find_gaps(samples: np.ndarray, value_range: ValueRange) -> np.ndarray | None:
-    """Marks the pixels that are NaN, outside the range, or transparent and blank, if any are."""
+    """A mask of the pixels that are NaN, outside the range, or transparent and blank.
+
+    None if empty.
+    """
     gaps = np.zeros(samples.shape[:2], bool)
     color, alpha = split_alpha(samples)
     for band in bands(samples):
@@ -27,10 +31,10 @@ def find_gaps(samples: np.ndarray, value_range: ValueRange) -> np.ndarray | None
 
 
 def fill_gaps(pixels: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-    """Mirrors the picture into its gaps, noise and all, as is done past its edges."""
+    """Fills the gaps by mirroring the picture into them, noise and all, like reflection padding."""
     if gaps.all() or not gaps.any():
         return pixels
-    # The labels count the pixels outside the gaps, from 1 and row by row.
+    # Each label is the number of the nearest pixel outside the gaps, counted from 1, row by row.
     _, labels = cv2.distanceTransformWithLabels(
         gaps.astype(np.uint8), cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL
     )
@@ -43,7 +47,7 @@ def fill_gaps(pixels: np.ndarray, gaps: np.ndarray) -> np.ndarray:
 
 
 def without_hot_pixels(samples: np.ndarray, value_range: ValueRange) -> np.ndarray:
-    """Replaces each sample that lies outside the range, and stands alone, by its local median."""
+    """Replaces each isolated sample that lies outside the range with its local median."""
     if value_range.is_standard(samples.dtype):
         return samples
     repaired, (color, _) = samples, split_alpha(samples)
@@ -55,7 +59,7 @@ def without_hot_pixels(samples: np.ndarray, value_range: ValueRange) -> np.ndarr
         levels = np.nan_to_num(levels).clip(-1e30, 1e30).astype(np.float32)
         inside = slice(band.start - top, band.start - top + rows)
         own, around = levels[inside], np.atleast_3d(cv2.medianBlur(levels, 3))[inside]
-        # Heights count from black for a bright sample, and from white for a dark one.
+        # A bright sample is measured from black, and a dark one from white.
         is_lone = np.where(own > 0, around < LONE_SHARE * own, 1 - around < LONE_SHARE * (1 - own))
         is_hot = is_outside & is_lone & np.isfinite(color[band])
         if is_hot.any():
@@ -67,7 +71,10 @@ def without_hot_pixels(samples: np.ndarray, value_range: ValueRange) -> np.ndarr
 
 
 def _is_blank(color: np.ndarray) -> np.ndarray:
-    """Black, or equal to the next pixel along. A photograph that a mask only hides is neither."""
+    """Marks pixels that are black or equal to a neighbour in their row.
+
+    A photograph that is merely hidden by its alpha mask is neither.
+    """
     is_blank = _in_all_channels(color == 0)
     repeats = _in_all_channels(color[:, 1:] == color[:, :-1])
     is_blank[:, 1:] |= repeats

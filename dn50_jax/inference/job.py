@@ -1,4 +1,4 @@
-"""One picture's way from noisy to denoised. If it fails, it fails alone."""
+"""Takes one picture from noisy to denoised. A failure affects no other picture."""
 
 import contextlib
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ class Result(NamedTuple):
     # The RMS of the change, on the same scale as σ. It is 0 only if no sample changed.
     removed: float
     kind: Kind
-    # What 1 on that scale is in the pixels' own unit: 1 in 8 bits, and 257 in 16.
+    # What 1 on that scale is in the pixels' own unit: 1 for 8 bits, and 257 for 16.
     unit: float
     # The networks that took part.
     members: tuple[LoadedMember, ...] = ()
@@ -44,14 +44,14 @@ class Job:
                 self.outcome = self._result(picture.original.copy(), 0.0)
 
     def tiles(self) -> Iterator[tuple[Place, Tile]]:
-        """It stops short once the outcome is known."""
+        """Yields the tiles to denoise, and stops early if the picture has failed."""
         for placed in () if self.outcome else self._blend.tiles:
             yield placed
             if self.outcome:
                 return
 
     def add(self, place: Place, output: np.ndarray | UserError) -> float:
-        """Takes the result of the next tile. Returns the share of the work that this was."""
+        """Adds the next tile's result, and returns the fraction of the work that it was."""
         self._added += 1
         with self._failing_alone():
             if isinstance(output, UserError):
@@ -63,7 +63,7 @@ class Job:
         return 1 / len(self._blend.tiles)
 
     def corrects_clipping(self) -> bool:
-        """Whether there is work to do, with black or white samples for the correction to move."""
+        """Whether a network needs the clipping correction, and the picture has clipped samples."""
         if self.outcome or not any(member.corrects_clipping for member in self._shares):
             return False
         stretched = self._picture.stretched

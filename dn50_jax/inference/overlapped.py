@@ -13,9 +13,9 @@ Loaded = TypeVar("Loaded")
 def one_ahead(
     work: Callable[[Item], Loaded], items: Iterable[Item]
 ) -> Iterator[tuple[Item, Future[Loaded]]]:
-    """Runs `work` in a thread, on the item after the one that the caller has.
+    """Yields each item with the future result of `work`, which runs in a thread, one item ahead.
 
-    Chained after a lazy computation, it instead works on the item before the one being computed.
+    If `items` is itself a lazy computation, `work` on one item overlaps with computing the next.
     """
     queue: collections.deque[tuple[Item, Future[Loaded]]] = collections.deque()
     with ThreadPoolExecutor(1) as pool:
@@ -27,10 +27,7 @@ def one_ahead(
 
 
 def in_background(items: Iterable[Item], stop: Callable[[], None]) -> Generator[Item, None, None]:
-    """Makes each item in a thread, while the caller has the one before.
-
-    If the caller leaves early, `stop` is called, and should make the thread give up its work.
-    """
+    """Produces each item in a thread, while the caller is using the previous one."""
     iterator = iter(items)
     with ThreadPoolExecutor(1) as pool:
         try:

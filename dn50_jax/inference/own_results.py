@@ -1,7 +1,7 @@
 """Remembers the files that dn50 wrote, since only those may be replaced without asking.
 
-The record lies in the cache, so results and their folders gain nothing. If it is lost, or a result
-has been edited or moved since, the file counts as the user's own.
+The record is kept in the cache, so nothing is added to the results or their folders. If it is lost,
+or a result has since been edited or moved, the file counts as the user's own.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from dn50_jax.runtime import cache_directory
 
 def remember(result: Path) -> None:
     record, stamp = _record_and_stamp(result)
-    # A cache that cannot be written must not fail work that is done.
+    # An unwritable cache must not turn finished work into a failure.
     with contextlib.suppress(OSError):
         record.parent.mkdir(parents=True, exist_ok=True)
         with record.open("ab") as file:
@@ -25,7 +25,7 @@ def remember(result: Path) -> None:
 
 
 def check_replaceable(targets: Iterable[Path]) -> None:
-    """Refuses if any of them exists, and is not a result as dn50 left it."""
+    """Refuses to go on if any target exists and is not an unchanged result of dn50's."""
     stamps_in = functools.cache(_read_stamps)
     found = {target: _record_and_stamp(target) for target in targets if target.exists()}
     if others := [
@@ -39,7 +39,7 @@ def check_replaceable(targets: Iterable[Path]) -> None:
 
 
 def _record_and_stamp(path: Path) -> tuple[Path, bytes]:
-    """Each folder has one record, with a line for each file written there."""
+    """The path of the record for a file's folder, and the file's line in that record."""
     real, status = path.resolve(), path.stat()
     stamp = _digest(f"{real.name} {status.st_size} {status.st_mtime_ns}")
     return Path(cache_directory(), "results", _digest(str(real.parent))), stamp.encode()

@@ -17,7 +17,7 @@ File = TypeVar("File")
 
 # The challenge's test inputs are called NAMEnoise50.png.
 _NOISE_TAG = re.compile(r"[-_]?noise\d+$")
-# The words by which data sets mark the two sides, as in SIDD's 0001_GT_SRGB and 0001_NOISY_SRGB.
+# The tags that mark a file as clean or noisy, as in SIDD's 0001_GT_SRGB and 0001_NOISY_SRGB.
 _TAG = re.compile(
     r"(?<![a-z])(?:"
     r"(?P<clean>gt|ground[-_ ]?truth|clean|target|ref(?:erence)?|mean|h[qr])|"
@@ -59,7 +59,7 @@ def pair_files(
 
 
 def pair_results(clean: Path, results: Path) -> dict[Path, Path]:
-    """The result for each clean file that has one.
+    """Finds the result file for each clean file that has one.
 
     Test scripts often add the method's name to every file, as in 0801_SwinIR.png.
     """
@@ -81,9 +81,11 @@ def match_names(
     noisy: Mapping[Path, File],
     is_same: Callable[[File, File], bool] = os.path.samefile,  # type: ignore[assignment]
 ) -> dict[Path, Path]:
-    """The noisy name for each clean name that has one. Both are relative to their folders.
+    """Maps each clean name to its noisy partner, if it has one.
 
-    Names match as they are, or else without their tags. The two folders may be one.
+    Names are relative to their folders.
+
+    Names match as they are, or else without their tags. The two folders may be the same.
     """
     shared = {name for name in clean.keys() & noisy.keys() if is_same(clean[name], noisy[name])}
     by_stem: dict[str, Path] = {}
@@ -103,7 +105,7 @@ def match_names(
 
 
 def common_size(clean: Sequence[int], noisy: Sequence[int]) -> tuple[int, int] | None:
-    """The height and width, from the top left, that a pair shares; None if it cannot be aligned.
+    """The height and width that a pair has in common from the top left, or None if they mismatch.
 
     The challenge crops its noisy files at the bottom and right, and stores the clean ones whole.
     """
@@ -125,7 +127,7 @@ def without_noise_tag(stem: str) -> str:
 
 
 def _noisy_files(path: Path, protocol: Protocol) -> dict[Path, Path]:
-    """Picture files hold clipped noise and arrays unclipped, so each protocol has its own."""
+    """Lists the noisy files: pictures for clipped noise, or .npy arrays for unclipped noise."""
     if protocol.clipped:
         if path.suffix == ".npy":
             raise UserError(f"{path} holds unclipped noise; add --protocol academic")
@@ -140,7 +142,7 @@ def _noisy_files(path: Path, protocol: Protocol) -> dict[Path, Path]:
 
 
 def _own_side(names: Collection[Path], shared: set[Path], side: str) -> list[Path]:
-    """Leaves out the other side's files, where a folder holds both."""
+    """The names that belong to `side`, "clean" or "noisy", in a folder that may hold both."""
     tagged = {_subject(name) for name in names if _side(name) == side}
 
     def belongs(name: Path) -> bool:
@@ -156,7 +158,7 @@ def _stem(name: str | PurePath) -> str:
 
 
 def _side(name: str | PurePath) -> str | None:
-    """What the last tag in a name says, if it has one."""
+    """ "clean" or "noisy", by the last tag in the name, or None if it has no tag."""
     tags = list(_TAG.finditer(_stem(name)))
     return None if not tags else "clean" if tags[-1]["clean"] else "noisy"
 

@@ -1,4 +1,4 @@
-"""What is settled about a picture before a network sees it: its range, its gaps and its noise."""
+"""Analyses a picture before a network sees it: its value range, its gaps and its noise."""
 
 import dataclasses
 import math
@@ -29,53 +29,56 @@ class Noisy(NamedTuple):
 
     # HW, or HWC of grey or RGB, with or without alpha.
     pixels: ArrayLike
-    # By default, the denoiser's σ, or else an estimate.
+    # The σ of its white noise, from 0 to 255. By default the denoiser's σ, or else an estimate.
     sigma: float | None = None
     # Black and white, in the pixels' own unit. By default they are found in the picture.
     value_range: tuple[float, float] | None = None
     # Anything that the caller wants back beside the result.
     tag: Any = None
-    # From `find_real_share`, for the planes of a stack. By default each picture has its own.
+    # The weight of the network for real noise, which the planes of a stack share (see
+    # `find_real_share`). By default it is found for each picture.
     real_share: float | None = None
 
 
 class Abilities(NamedTuple):
-    """What a denoiser's networks know."""
+    """What a denoiser's networks were trained for."""
 
-    # Those of its networks for white noise.
+    # The σ range of each of its networks for white noise.
     sigma_ranges: Sequence[tuple[float, float]]
     grey_noise: bool
-    # 0 or 1 if the kind of noise is settled, and None if each picture is to be diagnosed.
+    # 1 to treat all noise as real, 0 to treat it as white, or None to diagnose each picture.
     real_share: float | None
 
 
 class Finding(NamedTuple):
-    """The noise in a stretched picture."""
+    """The noise that was found in a stretched picture."""
 
     kind: Kind
     sigma: float
-    # How much of the result comes from a network for real noise.
+    # The fraction of the result that comes from the network for real noise.
     real_share: float = 0.0
-    # Whether that share was left to the diagnosis.
+    # Whether that fraction was diagnosed from the picture, and not fixed by a setting.
     is_diagnosed: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
 class Prepared:
-    # As it was given.
+    """A picture that is ready for the networks, with what is needed to convert their result."""
+
+    # The picture as it was given.
     original: np.ndarray
     # HWC, in this machine's byte order, and perhaps with its hot pixels replaced.
     samples: np.ndarray
     value_range: ValueRange
-    # What the networks see, as `to_unit` takes it. A grey or tinted picture has one channel.
+    # The networks' input, once `to_unit` is applied. A grey or tinted picture has one channel.
     stretched: np.ndarray
-    # The colour along which alone the picture varies, if it is tinted.
+    # For a picture of a single tint, such as a toned print, that colour.
     tint: np.ndarray | None
     gaps: np.ndarray | None
     noise: Finding
-    # As the user stated it. None if it was estimated.
+    # The σ that the user gave, or None if it was estimated.
     given_sigma: float | None
-    # A σ as users state it, times this, is a σ in `stretched`.
+    # The factor that turns a σ as users state it into the σ of `stretched`.
     sigma_scale: float
 
     @property
@@ -91,7 +94,7 @@ def prepare(noisy: Noisy, abilities: Abilities) -> Prepared:
     own = find_range([samples[shown]]) if noisy.value_range is None else _checked(noisy.value_range)
     real_share = 0 if given is not None and abilities.real_share is None else abilities.real_share
 
-    # An 8-bit picture is measured as it is, since its steps tell rounding from noise.
+    # An 8-bit picture is measured unstretched, since its levels are what tells rounding from noise.
     measured_in = full_range(dtype) if dtype == np.uint8 else own
     if real_share != 0:
         samples = without_hot_pixels(samples, measured_in)
@@ -106,7 +109,7 @@ def prepare(noisy: Noisy, abilities: Abilities) -> Prepared:
     else:
         noise = _settled(given * scale, real_share or 0)
 
-    # An estimate differs from plane to plane, so it moves no range that planes may share.
+    # An estimated σ differs from plane to plane, so it must not widen a range that they share.
     needs_its_sigma = any(lowest > 0 for lowest, _ in abilities.sigma_ranges)
     is_held = given is not None or (needs_its_sigma and noisy.value_range is None)
     strongest = max((high for _, high in abilities.sigma_ranges if is_held), default=None)
@@ -119,14 +122,14 @@ def prepare(noisy: Noisy, abilities: Abilities) -> Prepared:
 
 
 def surveyed(planes: Sequence[T]) -> Sequence[T]:
-    """The few, evenly spaced, that `find_real_share` needs to see."""
+    """The few evenly spaced planes that `find_real_share` needs to see."""
     return planes[:: math.ceil(len(planes) / SURVEYED_PLANES)]
 
 
 def find_real_share(
     planes: Iterable[np.ndarray], value_range: tuple[float, float] | None
 ) -> float | None:
-    """One mix of the networks for all the planes of a stack, so that it does not flicker."""
+    """The weight of the network for real noise, shared by a stack so that it does not flicker."""
     abilities = Abilities((), grey_noise=True, real_share=None)
     findings = [prepare(Noisy(plane, None, value_range), abilities).noise for plane in planes]
     shares = [finding.real_share for finding in findings if finding.is_diagnosed]
@@ -134,7 +137,7 @@ def find_real_share(
 
 
 def blocks_outside(stretched: np.ndarray, gaps: np.ndarray | None) -> Blocks:
-    """The blocks without gaps, if there are any such."""
+    """The picture's blocks that contain no gap, or all its blocks if every one does."""
     blocks = Blocks.of(stretched)
     if gaps is None:
         return blocks
@@ -164,17 +167,17 @@ def _range_to_use(
     strongest_sigma: float | None,
 ) -> ValueRange:
     """The picture's own range, unless the networks need a wider one."""
-    # Stretching strengthens the noise, and must not take it past what the networks know.
+    # Stretching amplifies the noise, and must not take σ past what the networks were trained on.
     factor = noise.sigma * measured_in.span / own.span / strongest_sigma if strongest_sigma else 1
     if dtype == np.uint8:
-        # A network for real noise reads a camera's tone curve from the levels, so those stay.
-        # They do so by degrees, so that a picture between the two kinds of noise meets no jump.
+        # The network for real noise infers a camera's tone curve from the levels, so they are not
+        # stretched for it. This is gradual, so that nothing jumps between the two kinds of noise.
         factor = max(factor, own.sigma_scale(dtype) ** noise.real_share)
     return own.widened(factor, dtype)
 
 
 def _along(tint: np.ndarray | None, color: np.ndarray) -> np.ndarray:
-    """A tinted picture as a grey one."""
+    """Projects a tinted picture onto its tint, which gives a grey picture."""
     if tint is None:
         return color
     grey, axis = np.empty((*color.shape[:2], 1), np.float32), tint / (tint @ tint)

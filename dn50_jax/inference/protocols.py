@@ -20,8 +20,6 @@ from dn50_jax.pixels import (
 )
 from dn50_jax.value_range import ValueRange, find_range, full_range
 
-# Those of MATLAB's rgb2gray and of OpenCV, with which papers made their grey sets.
-
 
 @dataclasses.dataclass(frozen=True)
 class Protocol:
@@ -36,7 +34,10 @@ class Protocol:
 
     @property
     def suffix(self) -> str:
-        """Of a saved noisy picture. JPEG would change the noise, and only floats keep it whole."""
+        """The suffix of a saved noisy picture.
+
+        JPEG would change the noise, and only floats avoid clipping.
+        """
         return ".png" if self.clipped else ".npy"
 
     def __str__(self) -> str:
@@ -48,7 +49,10 @@ class Protocol:
         return pixels[:height, :width]
 
     def read(self, path: Path) -> np.ndarray:
-        """A picture's cropped grey or RGB, in its own type. A .npy file has white at 1."""
+        """Reads a picture's grey or RGB channels in their own type, and crops them.
+
+        A .npy file has white at 1.
+        """
         if path.suffix != ".npy":
             pixels = read_picture(path).pixels
         else:
@@ -93,6 +97,7 @@ class Protocol:
             raise UserError(f"{path} is too small; it is under {self.multiple} pixels a side")
         if not self.grey or color.shape[-1] == 1:
             return color
+        # MATLAB's rgb2gray and OpenCV, with which papers made their grey sets, use these weights.
         return _rounded(color @ LUMA_WEIGHTS, color.dtype)[..., None]
 
 
@@ -107,19 +112,19 @@ def find_protocol(name: str, *, grey: bool) -> Protocol:
 
 
 def scoring_range(clean: np.ndarray) -> ValueRange:
-    """PSNR's black and white: 0 and 255 at 8 bits, and otherwise the range that is used."""
+    """The black and white for PSNR: 0 and 255 for 8 bits, and otherwise the range in use."""
     return full_range(clean.dtype) if clean.dtype == np.uint8 else find_range([clean])
 
 
 def in_unit_of(samples: np.ndarray, clean: np.ndarray) -> np.ndarray:
-    """If both types have a white, the whites are matched. Other numbers stay as they are."""
+    """Rescales samples to the clean picture's white, if both types have a fixed white."""
     if samples.dtype == clean.dtype or not (_has_white(samples) and _has_white(clean)):
         return samples
     return to_unit(samples) * np.float32(full_range(clean.dtype).white)
 
 
 def in_type_of(samples: np.ndarray, clean: np.ndarray) -> np.ndarray:
-    """As a file of the clean picture's type would hold them."""
+    """Converts samples to the clean picture's unit and type, as saving them would."""
     return _rounded(in_unit_of(samples, clean), clean.dtype)
 
 

@@ -26,7 +26,7 @@ def render_report(outcomes: Sequence[Outcome]) -> bytes:
 
 
 def render_json(outcomes: Sequence[Outcome], unpaired: Sequence[Path]) -> bytes:
-    """The conditions at the top are null unless all the scores share them."""
+    """The scores as JSON. A condition at the top level is null unless all the scores share it."""
     models = [
         _finite(as_row(outcome))
         | _finite({"noisy_psnr": outcome.mean("noisy_psnr")})
@@ -46,7 +46,7 @@ def render_json(outcomes: Sequence[Outcome], unpaired: Sequence[Path]) -> bytes:
 
 
 def _finite(values: dict[str, Any]) -> dict[str, Any]:
-    """JSON has no infinity, so the PSNR of a perfect result is null."""
+    """Replaces infinity, the PSNR of a perfect result, with null, since JSON has no infinity."""
     return {name: None if value == math.inf else value for name, value in values.items()}
 
 

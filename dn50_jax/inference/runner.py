@@ -23,7 +23,7 @@ class Program(NamedTuple):
     """A network, compiled for one shape of batch."""
 
     compiled: jax.stages.Compiled
-    # On each device, beyond the arguments and the result.
+    # The temporary memory that it needs on each device, beyond its arguments and result.
     scratch_bytes: int
 
 
@@ -31,28 +31,31 @@ class Runner:
     def __init__(self, network: Network, views: int = 1) -> None:
         self._views, self._mesh = views, data_mesh()
         self._graph, state = nnx.split(network)
-        # Every call walks through its arguments, and a flat list is far quicker than a tree.
+        # JAX flattens the arguments at every call, which is far quicker for a list than for a tree.
         parameters, self._structure = jax.tree.flatten(state)
         self.parameters = copy_to_all(parameters, self._mesh)
         self._passes: dict[Shape, int] = {}
         self._programs: dict[tuple[int, Shape], Program] = {}
 
     def capacity(self, shape: Shape) -> int:
-        """The most tiles in a batch."""
+        """The largest number of tiles in a batch."""
         return self._mesh.size * max(1, self._passes_at_once(shape) // self._views)
 
     def size_for(self, tiles: int, shape: Shape) -> int:
-        """The size of a batch that holds this many tiles."""
+        """The padded batch size for this many tiles."""
         per_device = padded_count(math.ceil(tiles / self._mesh.size), shape[0] * shape[1])
         return min(per_device * self._mesh.size, self.capacity(shape))
 
     def jitted(self, shape: Shape) -> jax.stages.Wrapped:
-        """A function of `parameters`, float32 tiles, and the σ of each."""
+        """The network as a jitted function of `parameters`, float32 tiles and each tile's σ."""
         denoise = functools.partial(self._denoise, self._views, self._passes_at_once(shape))
         return jax.jit(on_each_device(denoise, self._mesh, (COPIED, SPLIT, SPLIT), SPLIT))
 
     def program(self, size: int, shape: Shape) -> Program:
-        """Compiles on first use. The caller's JAX settings apply only on the caller's thread."""
+        """The compiled program for a batch size and a tile shape, which is compiled on first use.
+
+        Call it on the user's thread, since JAX's settings apply only on the thread that made them.
+        """
         if (size, shape) not in self._programs:
             batch = _batch_like(size, shape, NamedSharding(self._mesh, SPLIT))
             compiled = self.jitted(shape).lower(self.parameters, *batch).compile()
@@ -62,7 +65,7 @@ class Runner:
         return self._programs[size, shape]
 
     def run(self, program: Program, tiles: np.ndarray, sigmas: np.ndarray) -> jax.Array:
-        """Returns when the devices have finished. Any thread may call it."""
+        """Runs a batch and waits for the devices to finish. Any thread may call it."""
         batch = split_batch((tiles, sigmas), self._mesh)
         return program.compiled(self.parameters, *batch).block_until_ready()
 
@@ -93,7 +96,7 @@ class Runner:
 
         if len(tiles) == 1:
             return alone(tiles, sigmas[0])
-        # Under vmap, a random network draws the same numbers for a tile wherever it is in a batch.
+        # Under vmap, a network that samples draws the same numbers wherever a tile is in the batch.
         return jax.vmap(alone)(tiles[:, None], sigmas)[:, 0]
 
 

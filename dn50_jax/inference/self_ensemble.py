@@ -15,7 +15,7 @@ MIRRORS = ((False, (1,)), (False, (2,)), (True, ()), (True, (1, 2)))
 def self_ensemble(
     denoise: Callable[[Images], Images], x: Images, views: int, views_at_once: int
 ) -> Images:
-    """Vmaps `denoise` over 1, 4 or 8 views, no more at a time than memory is allowed for."""
+    """Averages `denoise` over 1, 4 or 8 views of x, running at most `views_at_once` at a time."""
     if views == 1:
         return denoise(x)
     symmetries = (ROTATIONS + MIRRORS)[:views]

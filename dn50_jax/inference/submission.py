@@ -28,8 +28,11 @@ image of warm-up, on {devices} x {device}.
 def write_submission(
     denoiser: Denoiser, entries: Sequence[Transfer], path: Path, *, extra_data: bool
 ) -> None:
-    """Each entry's target is a name within the zip. Unless all succeed, nothing is written."""
-    # Compiling is no part of the runtime.
+    """Denoises the entries into a zip, under their targets' names.
+
+    If any fails, nothing is written.
+    """
+    # A warm-up, so that the runtime does not include compilation.
     (first,) = read_planes(entries[0].source, [0])
     denoiser.run(first)
     # The system's temporary folder may be too small.

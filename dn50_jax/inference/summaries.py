@@ -9,11 +9,11 @@ from dn50_jax.inference.denoiser import Result
 
 
 class Summary(NamedTuple):
-    """What is told of a picture, without its pixels."""
+    """What is reported about one picture, without its pixels."""
 
     kind: str
     sigma: float
-    # In the samples' own unit.
+    # The RMS of what was removed, in the samples' own unit.
     removed: float
     dtype: np.dtype
     warnings: list[str]
@@ -25,7 +25,7 @@ class Summary(NamedTuple):
 
 
 def describe(summaries: Sequence[Summary], *, is_sigma_given: bool, is_copied: bool) -> str:
-    """One clause for each kind of noise among a file's planes."""
+    """The line for one file, with a clause for each kind of noise among its planes."""
     clauses = []
     for kind, dtype in dict.fromkeys((each.kind, each.dtype) for each in summaries):
         group = [each for each in summaries if (each.kind, each.dtype) == (kind, dtype)]

@@ -1,4 +1,4 @@
-"""Scores as a paper's table in Markdown or LaTeX, or as rows of CSV. Names stay text in each."""
+"""Formats scores as a Markdown or LaTeX table, or as CSV. Names are escaped in each format."""
 
 import csv
 import io
@@ -29,7 +29,7 @@ _LATEX_SIGNS = str.maketrans(
         "σ": r"$\sigma$",
     }
 )
-# Where a spreadsheet would start a formula. In much of the world it splits cells at semicolons.
+# Matches where a spreadsheet would start a formula. In many locales it splits cells at semicolons.
 _FORMULA_START = re.compile(r"(^|;)(?=[\s\"]*[-=+@＝＋－＠])")
 
 _Reader = Callable[[Outcome], float | None]
@@ -90,7 +90,7 @@ FORMATS = {".md": to_markdown, ".csv": to_csv, ".tex": to_latex}
 
 
 def as_row(outcome: Outcome) -> dict[str, str | float | None]:
-    """What is not known, as for someone else's results, is None."""
+    """An outcome as one row. Unknown values, as for another program's results, are None."""
     benchmark, is_ours = outcome.benchmark, not outcome.is_from_files
     return {
         "method": outcome.method,
@@ -141,7 +141,7 @@ def _lay_out(outcomes: Sequence[Outcome]) -> _Table:
 
 
 def _by_method(outcomes: Sequence[Outcome], read: _Reader) -> dict[str, list[float]]:
-    """The values that are known."""
+    """Each method's values, without those that are unknown."""
     values: dict[str, list[float]] = {}
     for outcome in outcomes:
         if (value := read(outcome)) is not None:
@@ -158,7 +158,7 @@ def _spans(outcomes: Sequence[Outcome], read: _Reader, style: str) -> dict[str, 
 
 
 def _aligned(rows: list[list[str]], escape: Callable[[str], str]) -> list[list[str]]:
-    """Escaped and padded, so that the table reads well as plain text too."""
+    """Escapes and pads the cells, so that the table reads well as plain text too."""
     escaped = [list(map(escape, row)) for row in rows]
     first, *widths = (max(map(len, cells)) for cells in zip(*escaped, strict=True))
     return [[row[0].ljust(first), *map(str.rjust, row[1:], widths)] for row in escaped]

@@ -23,7 +23,7 @@ def open_tiff_job(transfer: Transfer) -> Job:
         planes = find_planes(tiff)
     if any(plane.has_palette for plane in planes):
         return PictureJob(transfer, TIFF)
-    # A page of pure black and white has no tones to smooth.
+    # Pages of one bit per sample have no tones to smooth, and are left as they are.
     return TiffJob(transfer, [plane for plane in planes if plane.layout.bitspersample > 1])
 
 
@@ -47,7 +47,7 @@ class TiffJob(Job):
                     yield Noisy(pixels, None, value_range, tag=stored, real_share=real_share)
 
     def _survey(self) -> dict[Hashable, tuple[ValueRange, float | None]]:
-        """One range and one kind of noise for all planes of a channel, so that none flickers."""
+        """Finds one range and one kind of noise for each channel, so that planes do not flicker."""
         stacks = collections.defaultdict(list)
         for plane in self._planes:
             stacks[plane.key].append(plane)
@@ -79,7 +79,7 @@ class TiffJob(Job):
 
 
 def _filled(plane: Plane, pixels: np.ndarray) -> np.ndarray:
-    """Gives each unmeasured sample its nearest neighbour's value, so that no edge is seen there."""
+    """Fills NaN and no-data samples from the nearest valid one, so the network sees no edge."""
     missing = _unmeasured(plane, pixels)
     if missing is None or not missing.any():
         return pixels
@@ -99,12 +99,12 @@ def _unmeasured(plane: Plane, pixels: np.ndarray) -> np.ndarray | None:
 
 
 def _keep_meaning(plane: Plane, pixels: np.ndarray, stored: np.ndarray) -> None:
-    """Takes back each new value that the file cannot hold, or would read as something else."""
+    """Undoes, in place, new values that the file cannot hold or would read as something else."""
     layout = plane.layout
     if layout.bitspersample < 8 * pixels.itemsize:
         np.minimum(pixels, 2**layout.bitspersample - 1, out=pixels)
     if tuple(layout.extrasamples[:1]) == (EXTRASAMPLE.ASSOCALPHA,):
-        # Colours that have been multiplied by alpha do not pass it, unless they glow.
+        # A premultiplied colour must not exceed its alpha, unless it already did.
         colors, alpha = split_alpha(pixels[..., plane.channels[0]])
         np.minimum(colors, np.maximum(alpha, stored[..., : colors.shape[-1]]), out=colors)
     for version in (stored, pixels):

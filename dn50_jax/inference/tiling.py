@@ -1,4 +1,4 @@
-"""Covers an image with tiles of a few fixed shapes, and gives each its weight in the blend."""
+"""Covers an image with tiles of a few fixed shapes, and gives each tile its blending weights."""
 
 import dataclasses
 import itertools
@@ -12,18 +12,18 @@ from dn50_jax.plan import Tiling
 
 # With half this overlap, the error on a smooth sky is a tenth higher along the seams.
 DEFAULT_TILE, DEFAULT_OVERLAP = 512, 64
-# Tiles of 512 cover a microscope's 1024² or 2048² wastefully. This size takes their place where it
-# leaves no more than that share of the work, which pays for compiling it.
+# Tiles of 512 cover a microscope's 1024² or 2048² wastefully. `LARGER_TILE` is used instead if it
+# cuts the work to under `WORTH_LARGER` of that, which pays for compiling it.
 LARGER_TILE, WORTH_LARGER = 576, 0.85
-# Small images are extended to these shares of a tile. 21/32 suits photographs of 3 : 2.
+# A small image is padded to one of these fractions of a tile. 21/32 suits 3 : 2 photographs.
 SQUARE_SHARES, OBLONG_SHARE = (1 / 8, 1 / 4, 1 / 2), 21 / 32
 SIDE_MULTIPLE, MIN_TILE = 16, 64
-# Shares of a larger tile than this could be far larger than the image.
+# Those fractions are not used for tiles larger than this, as they could far exceed the image.
 MAX_SHARED_TILE = 1024
 
 
 class Span(NamedTuple):
-    """A tile's extent along one axis, within the image, and its share of each position there."""
+    """A tile's extent along one axis of the image, and its blending weight at each position."""
 
     extent: slice
     weights: np.ndarray
@@ -38,7 +38,7 @@ class Grid:
     blend: str
     fallbacks: tuple[int, ...] = ()
     stride: int | None = None
-    # Whether nobody asked for this size.
+    # Whether the size is only the default, so that `LARGER_TILE` may replace it.
     may_grow: bool = False
 
     @classmethod
@@ -61,7 +61,7 @@ class Grid:
         return f"tiles of {sizes}, {spacing}, {self.blend}" if self.size else "whole images"
 
     def for_image(self, height: int, width: int) -> "Grid":
-        """With the one size and overlap that this image gets."""
+        """This grid with the one tile size and overlap that an image of this size gets."""
         size, overlap = self.size, self.overlap
         if self.fallbacks and size > (shorter := min(height, width)):
             size = max((s for s in self.fallbacks if s <= shorter), default=max(shorter, MIN_TILE))
@@ -76,7 +76,10 @@ class Grid:
         return grid
 
     def tile_shape(self, height: int, width: int) -> tuple[int, int]:
-        """One of a few shapes, so that a folder of mixed sizes compiles few programs."""
+        """The shape of an image's tiles.
+
+        There are few, so that images of mixed sizes share programs.
+        """
         if not self.size:
             return height, width
         if self.size > MAX_SHARED_TILE:
@@ -99,7 +102,10 @@ class Grid:
         return len(self.tiles(height, width)) * math.prod(self.tile_shape(height, width))
 
     def _spans(self, length: int, side: int) -> list[Span]:
-        """The last tile sits flush with the edge. The weights add up to 1 at every position."""
+        """The tiles along one axis.
+
+        The last ends at the edge, and the weights add up to 1 everywhere.
+        """
         if length <= side:
             return [Span(slice(0, length), np.ones(length, np.float32))]
         profile = np.ones(side)
@@ -115,6 +121,6 @@ class Grid:
 
 
 def _rounded_up(length: int) -> int:
-    """By at most a quarter, or to `MIN_TILE`."""
+    """Rounds a length up by at most a quarter, and to at least `MIN_TILE`."""
     step = max(SIDE_MULTIPLE, 2 ** length.bit_length() // 8)
     return max(MIN_TILE, math.ceil(length / step) * step)

@@ -14,27 +14,31 @@ from dn50_jax.models.shapes import Shapes
 from dn50_jax.models.swinir import SwinIRConfig
 from dn50_jax.weights.state_dict import StateDict, load_state_dict
 
-# Where a checkpoint keeps its weights, best first.
+# The keys under which checkpoints keep their weights, in order of preference.
 CONTAINERS = ("params_ema", "params", "state_dict", "model_state_dict", "stateDictEG", "model")
 MAX_WRAPPERS = 4
-# Added at any depth by DataParallel and torch.compile.
+# Prefixes that DataParallel and torch.compile add to keys, at any depth.
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")
 _AVERAGED = re.compile(r"(?<![a-z])ema|ema(?![a-z])|EMA|Ema")
-# Tensors that the networks derive from their sizes.
+# Buffers that the networks compute from their sizes, and so do not load.
 _DERIVED = re.compile(r"(^|\.)(relative_position_index\w*|attn_mask|beta_schedule|sqrt_\w*beta)$")
 # Floats that profilers, EMA wrappers and training scripts keep beside the weights.
 _COUNTERS = re.compile(
     r"(^|\.)(total_(ops|params)|initted|decay|n_averaged|num_(updates|batches_tracked)"
     r"|(global_)?step|epoch|(current|best)_val_metric|best_iter)$"
 )
-# As BasicSR, and the original EDSR and RCAN, name theirs.
+# The keys of a super-resolution upsampler, in BasicSR and in the original EDSR and RCAN.
 _UPSAMPLER = re.compile(r"(upsample\.\d+|conv_up\d|tail\.0\.0)\.weight$")
 
 
 def convert(
     tensors: Mapping[str, np.ndarray], arch: str | None, subject: str, stated: Collection[str] = ()
 ) -> Network:
-    """`stated` names the options that the caller will set, which the tensors need not tell."""
+    """Builds the network that a checkpoint's tensors belong to, and loads them into it.
+
+    `subject` names the file in messages. `stated` names the options that the caller will set, which
+    therefore need not be inferred from the tensors.
+    """
     unaided = [kind for kind in ARCHITECTURES.values() if kind.is_recognized_unaided]
     cleaned = {_WRAPPERS.sub("", k): v for k, v in tensors.items() if not _is_counter(k, v)}
     if not cleaned:
@@ -59,7 +63,10 @@ def convert(
 
 
 def _is_counter(key: str, tensor: np.ndarray) -> bool:
-    """A lone float of an unknown name is not taken for one, since it may be a learnt scale."""
+    """Whether a tensor is bookkeeping.
+
+    An unknown scalar float is not, as it may be a learnt scale.
+    """
     return tensor.size == 1 and (tensor.dtype.kind in "biu" or bool(_COUNTERS.search(key)))
 
 
@@ -72,7 +79,7 @@ class _Found(NamedTuple):
 def _search(
     state: StateDict, prefix: str, kinds: Sequence[type[Config]], subject: str
 ) -> Iterator[_Found]:
-    """The network that `state` is, or else those under its prefixes, such as Lightning's `net.`."""
+    """Yields the network in `state`, or else those under its prefixes, like Lightning's `net.`."""
     if any(map(_UPSAMPLER.match, state)):
         raise UserError(f"{subject} is for super-resolution; only denoisers are supported")
     for kind in kinds:
@@ -84,7 +91,7 @@ def _search(
     counts = collections.Counter(key.partition(".")[0] for key in state if key.count(".") > 1)
     best = [name for name in CONTAINERS if name in counts][:1]
     for name in [n for n in counts if not best or n in best or _AVERAGED.search(n)]:
-        # Two tensors are a layer, and looking inside each one of a large file would be slow.
+        # A prefix with only two tensors is one layer, and searching every layer would be slow.
         if counts[name] > 2:
             inner = {k[len(name) + 1 :]: v for k, v in state.items() if k.startswith(f"{name}.")}
             yield from _search(inner, f"{prefix}{name}.", kinds, subject)
@@ -105,9 +112,10 @@ def _recognize(kind: type[Config], state: StateDict, subject: str) -> Config | N
 
 
 def _check_shifts_are_known(state: StateDict, config: Config, subject: str) -> None:
-    """PyTorch's SwinIR stores an index for every block, and a mask for each that shifts.
+    """Refuses a SwinIR checkpoint that does not show whether its windows shift.
 
-    Indices without masks mean that no block shifts, or that someone removed the masks to load the
+    PyTorch's SwinIR stores an index for every block, and a mask for each block that shifts. Indices
+    without masks mean either that no block shifts, or that someone removed the masks to load the
     file at another size. The two networks give different pictures.
     """
     buffers = {key.rpartition(".")[2] for key in state}

@@ -18,17 +18,17 @@ TIMEOUT_SECONDS, CHUNK_BYTES = 30, 2**16
 
 
 class Refused(UserError):
-    """The server wants a login, or a better one."""
+    """The server wants a login, or rejected the one given."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Token(requests.auth.AuthBase):
-    """A login for the first address only: requests drops it at a redirect to another host."""
+    """A bearer token. It goes only to the first host, since requests drops it at a redirect."""
 
     secret: str = dataclasses.field(repr=False)
 
     def __call__(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        # http.client would refuse it too, with a message that quotes it.
+        # http.client would refuse it too, but with a message that shows the token.
         if not (self.secret.isascii() and self.secret.isprintable()):
             raise Refused("the token has characters that no token has; log in again")
         request.headers["Authorization"] = f"Bearer {self.secret}"
@@ -38,7 +38,10 @@ class Token(requests.auth.AuthBase):
 def download(
     url: str, path: Path, sha256: str | None, token: Token | None = None, copies: int = 1
 ) -> None:
-    """The disk must have room for `copies` of the file; an archive's contents count as one."""
+    """Downloads `url` to `path`, unless that exists, and checks its SHA-256 if one is given.
+
+    The disk must have room for `copies` times the file's size: 2 for an archive to be unpacked.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.partial")
     shown_url = re.sub(r"//[^/]*@", "//", url)
@@ -69,7 +72,7 @@ def _fetch_rest(url: str, partial: Path, token: Token | None, copies: int) -> No
         url, headers=headers, auth=token, stream=True, timeout=TIMEOUT_SECONDS
     ) as response:
         if have and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-            # Either it is all here already, or it is longer than the server's and so another file.
+            # The partial file is complete, or else longer than the server's and so another file.
             if response.headers.get("Content-Range") != f"bytes */{have}":
                 partial.unlink()
                 _fetch_rest(url, partial, token, copies)

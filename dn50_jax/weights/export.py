@@ -25,7 +25,10 @@ def export(weights: Weights, path: Path) -> None:
 def ensemble(
     parts: Sequence[Weights], shares: Sequence[float], fusion: Literal["mean", "edges"]
 ) -> Weights:
-    """One plan of them all. Each member keeps its tiles, its self-ensemble and its noise."""
+    """Joins weights into one plan.
+
+    Each member keeps its tiling, self-ensemble and training noise.
+    """
     if len(shares) != len(parts):
         raise UserError(f"there are {len(parts)} weights but {len(shares)} shares; give one each")
     networks, members = {}, []
@@ -46,7 +49,7 @@ def ensemble(
 def adjusted(
     weights: Weights, *, options: Mapping[str, Any] | None = None, patch: int | None = None
 ) -> Weights:
-    """The same tensors with what they cannot tell: a network's options, and its training patch."""
+    """The same weights with what tensors cannot show: network options and the training patch."""
     if not options and patch is None:
         return weights
     trained = weights.only("the checkpoint")

@@ -1,4 +1,4 @@
-"""The exported file: safetensors in PyTorch's keys and layouts, with a JSON description."""
+"""The weight file: safetensors with PyTorch's keys and layouts, and a JSON description."""
 
 import dataclasses
 import json
@@ -20,7 +20,7 @@ from dn50_jax.weights.state_dict import StateDict, load_state_dict, to_state_dic
 # Version 2 added fields whose defaults describe every file of version 1.
 FORMAT_VERSION = 2
 METADATA_KEY = "dn50_jax"
-# The sizes that say how often a part of a network repeats.
+# Matches the config fields that count how often a part of a network repeats.
 _COUNTS = re.compile(r"(blocks|\b(layers|groups|scales|links))(\.\d+)?$")
 
 
@@ -66,7 +66,10 @@ class _Description:
             raise ValueError("its plan and its networks have different names")
 
     def prefix(self, name: str) -> str:
-        """A lone network keeps its bare keys, so that PyTorch can load the file too."""
+        """The prefix of a network's keys.
+
+        A lone network has none, so that PyTorch can load the file.
+        """
         return f"{name}/" if len(self.networks) > 1 else ""
 
 
@@ -89,7 +92,7 @@ def save_weights(weights: Weights, path: Path) -> None:
 
 
 def restore_weights(tensors: StateDict, metadata: Mapping[str, str], subject: str) -> Weights:
-    """The weights in the contents of an exported file."""
+    """Rebuilds the weights from a weight file's tensors and metadata."""
     description = _read_description(metadata[METADATA_KEY], subject)
     networks = {}
     for name, stored in description.networks.items():

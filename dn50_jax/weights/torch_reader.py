@@ -42,7 +42,10 @@ _TENSOR_WRAPPERS = (
 
 
 class Foreign:
-    """Stands in for every class and function that is not a tensor's. It only keeps dict items."""
+    """A harmless stand-in for any class or function that is not a tensor's.
+
+    It keeps only dict items.
+    """
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         pass
@@ -72,14 +75,15 @@ class _Tensor:
     def view(self, content: bytes) -> np.ndarray:
         dtype = self.storage.dtype
         if math.prod(self.shape) * dtype.itemsize > len(content):
-            # An expanded tensor. No weight is one, and copying it could take any amount of memory.
+            # No weight is a broadcast view like this, and copying one could exhaust memory.
             return np.zeros(0, dtype)
         strides = [stride * dtype.itemsize for stride in self.strides]
         # NumPy checks that the view lies within the buffer.
         return np.ndarray(self.shape, dtype, content, self.offset * dtype.itemsize, strides)
 
 
-# The Python unpickler: the C one allocates as large a memo as a damaged index asks for.
+# This is the pure-Python unpickler, because the C one would allocate a memo table as large as a
+# damaged index asks for.
 class _Unpickler(pickle._Unpickler):
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file, encoding="latin1")
@@ -97,7 +101,7 @@ class _Unpickler(pickle._Unpickler):
             if name in _TENSOR_WRAPPERS:
                 return lambda tensor, *rest: tensor
             if name in ("_rebuild_from_type", "_rebuild_from_type_v2"):
-                # A tensor of a subclass, or with Python attributes, wraps a plain one's call.
+                # A tensor subclass, or a tensor with attributes, wraps the call for a plain tensor.
                 return lambda rebuild, kind, arguments, attributes: rebuild(*arguments)
         return type("Foreign", (Foreign,), {})
 
@@ -109,7 +113,7 @@ class _Unpickler(pickle._Unpickler):
 
 
 def read_torch_file(path: Path) -> dict[str, np.ndarray]:
-    """Every tensor that lies in nested dicts and lists, under its dotted path."""
+    """Every tensor in the file's nested dicts and lists, keyed by its dotted path."""
     content = path.read_bytes()
     try:
         root, read_storage = (_open_zip if content.startswith(b"PK") else _open_legacy)(content)
@@ -132,7 +136,7 @@ def _open_zip(content: bytes) -> tuple[Any, Callable[[str], bytes]]:
     if sum(entry.file_size for entry in archive.infolist()) > 4 * len(content) + 2**24:
         raise UserError("it is a compressed archive, not a checkpoint; unpack it first")
     if not any(entry.CRC for entry in archive.infolist()):
-        # PyTorch can be told to write zeros for checksums. zipfile checks none that is absent.
+        # PyTorch can be told to write zeros for checksums. Deleting them makes zipfile skip them.
         for entry in archive.infolist():
             del entry.CRC
     folder = names[0].partition("/")[0]
@@ -145,7 +149,10 @@ def _open_zip(content: bytes) -> tuple[Any, Callable[[str], bytes]]:
 
 
 def _open_legacy(content: bytes) -> tuple[Any, Callable[[str], bytes]]:
-    """Three pickles of preamble, the object, its storages' keys, then each storage in turn."""
+    """Reads PyTorch's format from before zip files.
+
+    It has three pickles of preamble, the object, its storages' keys, and then each storage.
+    """
     file = io.BytesIO(content)
     if _Unpickler(file).load() != LEGACY_MAGIC:
         raise ValueError("no magic number")

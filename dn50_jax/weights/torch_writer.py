@@ -13,7 +13,7 @@ from dn50_jax.weights.torch_reader import STORAGE_TYPES
 
 
 def write_torch_file(path: Path, state: Mapping[str, np.ndarray]) -> None:
-    # `pickle` will not name a class that it cannot import, so the opcodes are put together here.
+    # `pickle` cannot refer to a class that it cannot import, so the opcodes are assembled by hand.
     items = (_value(key) + _tensor(str(i), array) for i, (key, array) in enumerate(state.items()))
     program = pickle.EMPTY_DICT + pickle.MARK + b"".join(items) + pickle.SETITEMS
     with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:

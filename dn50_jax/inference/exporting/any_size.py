@@ -1,4 +1,4 @@
-"""Pads and crops an image whose sides are not known yet. JAX's own padding needs to know them."""
+"""Pads and crops images whose height and width are symbolic, which JAX's own padding cannot."""
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ from dn50_jax.models.base import Images, Network
 
 
 def call_at_any_size(network: Network, images: Images, sigma: ArrayLike) -> Images:
-    """The same as `network(images, sigma)`."""
+    """The same as `network(images, sigma)`, for images of symbolic size."""
     config, padded = network.config, images
     axes = (1, 2) if config.size_multiple > 1 else ()
     for axis in axes:
@@ -20,7 +20,7 @@ def call_at_any_size(network: Network, images: Images, sigma: ArrayLike) -> Imag
 
 
 def extend(x: Array, axis: int, multiple: int, mode: str) -> Array:
-    """At the end of one axis, as `np.pad` would in that mode."""
+    """Pads the end of one axis up to a multiple, as `np.pad` would in that mode."""
     length = x.shape[axis]
     places = jax.lax.iota(jnp.int32, (length + multiple - 1) // multiple * multiple)
     last = jnp.asarray(length, jnp.int32) - 1
@@ -28,10 +28,10 @@ def extend(x: Array, axis: int, multiple: int, mode: str) -> Array:
         extended = _take(x, jnp.minimum(places, last), axis)
         is_inside = jnp.expand_dims(places <= last, [a for a in range(x.ndim) if a != axis])
         return extended if mode == "edge" else extended * is_inside.astype(x.dtype)
-    # The mirror lies on the last sample, or for "symmetric" just beyond it.
+    # "reflect" mirrors about the last sample, and "symmetric" repeats it.
     repeats_edge = int(mode == "symmetric")
     period = jnp.maximum(2 * (last + repeats_edge), 1)
-    # The converter has no remainder of arrays whose length is not known.
+    # This is `places % period`, which jax2onnx cannot convert for arrays of unknown length.
     phase = places - jax.lax.div(places, period) * period
     return _take(x, jnp.minimum(phase, period - repeats_edge - phase), axis)
 

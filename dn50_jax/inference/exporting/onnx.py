@@ -23,27 +23,31 @@ from dn50_jax.inference.denoiser import Denoiser
 from dn50_jax.inference.exporting.any_size import call_at_any_size
 from dn50_jax.inference.exporting.program import Call, Program, assumed_sigma
 
-# Old enough for the runtimes that applications ship with, which refuse any that is newer.
+# These versions are old enough for the runtimes that applications ship with.
 OPSET, IR_VERSION = 18, 8
-# A model is tried on one picture before it is written. Its sides are multiples of nothing.
+# A model is checked on one picture before it is written. Its sides are primes, to test padding.
 TRIAL_SIZE, TRIAL_SIGMA = (37, 43), 25
-# A quarter of a level at 8 bits. Rounding errors are far smaller.
+# The largest difference from JAX: a quarter of an 8-bit level. Rounding errors are far smaller.
 TOLERANCE = 1e-3
-# A model of one size is tried at that size. Applications cut pictures into tiles no larger.
+# A fixed-size model is checked at its own size, hence a limit. Applications use no larger tiles.
 MAX_FIXED_SIDE = 2048
-# Loops are unrolled. This allows any stack of blocks, but no loop over pixels or a sampler's steps.
+# Loops are unrolled, up to this length. That allows any `Stack` of blocks, but no loop over pixels
+# or over a sampler's steps.
 MAX_LOOP = 100
 
 
 class _Scope(jax.export.SymbolicScope):
-    """The converter copies symbolic sides deeply, which JAX's own scope does not survive."""
+    """A scope for symbolic sizes that survives jax2onnx's deep copies, as JAX's own does not."""
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
 
 def to_onnx(denoiser: Denoiser, size: tuple[int, int] | None = None) -> bytes:
-    """If the denoiser has no σ and needs one, that is a second input. No `size` means any."""
+    """Converts a denoiser to ONNX, for images of one `size` or, by default, of any.
+
+    If the denoiser needs a σ and has none, the model takes it as a second input.
+    """
     if not importlib.util.find_spec("jax2onnx"):
         raise UserError("ONNX needs the onnx extra: pip install 'dn50_jax[onnx]'")
     if size and math.prod(size) > MAX_FIXED_SIDE**2:
@@ -54,7 +58,7 @@ def to_onnx(denoiser: Denoiser, size: tuple[int, int] | None = None) -> bytes:
         depths["sigma"] = 1
 
     def denoise(call: Call, image: Array, plane: Array | None = None) -> Array:
-        # One long sum would lose precision.
+        # The mean is taken in two stages, since one long sum would lose precision.
         sigma = denoiser.sigma if plane is None else 255 * plane.mean(3).mean()
         return program(call, image.transpose(0, 2, 3, 1), sigma).transpose(0, 3, 1, 2)
 
@@ -99,9 +103,9 @@ def _convert(function: Callable[..., Array], shapes: dict[str, tuple[Any, ...]])
     import jax2onnx
 
     inputs = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes.values()]
-    # Without jit, stacks of blocks are unrolled. Few accelerators' runtimes take a loop.
+    # Without jit, each `Stack` is unrolled. Few ONNX runtimes for accelerators support loops.
     with jax.disable_jit(), mock.patch("jax2onnx.converter.conversion_api.optimize_graph", _tidy):
-        # While the converter traces, it replaces jax.numpy with functions that take fewer shapes.
+        # Traced first, since jax2onnx patches jax.numpy with functions that take fewer shapes.
         traced = jaxpr_as_fun(jax.make_jaxpr(function)(*inputs))
         model = jax2onnx.to_onnx(
             lambda *arrays: traced(*arrays),
@@ -111,7 +115,7 @@ def _convert(function: Callable[..., Array], shapes: dict[str, tuple[Any, ...]])
             input_names=list(shapes),
             output_names=["output"],
         )
-    # Some of the shapes that it notes for inner values are wrong, and runtimes trust them.
+    # jax2onnx records wrong shapes for some intermediate values, and runtimes would trust them.
     del model.graph.value_info[:]
     model.ir_version = IR_VERSION
     model.producer_name, model.producer_version = "dn50_jax", dn50_jax.__version__
@@ -119,9 +123,9 @@ def _convert(function: Callable[..., Array], shapes: dict[str, tuple[Any, ...]])
 
 
 def _tidy(model: Any) -> None:
-    """In place of the converter's optimiser, which takes many minutes on a large network.
+    """A few quick passes in place of jax2onnx's optimiser, which takes minutes on a large network.
 
-    What that adds, runtimes do anyway when they load a model.
+    Runtimes make the other optimisations anyway when they load a model.
     """
     from onnx_ir.passes import Sequential, common
 
@@ -143,12 +147,13 @@ def _run(model: bytes, inputs: dict[str, np.ndarray]) -> np.ndarray:
 
 @contextlib.contextmanager
 def _explaining_failure(*, is_sized: bool) -> Iterator[None]:
-    # They warn of plugins that no denoiser needs, and of types that are left to the runtime.
+    # These libraries warn about plugins that no denoiser needs, and types left to the runtime.
     for library in ("jax2onnx", "onnx_ir"):
         logging.getLogger(library).setLevel(logging.ERROR)
     try:
         yield
-    except Exception as error:  # The converter raises anything at an operation that it lacks.
+    # jax2onnx may raise any type of exception for an unsupported operation.
+    except Exception as error:
         cause = str(error).partition("\n")[0][:200] or type(error).__name__
         cure = "export it as FILE.jax" if is_sized else "try one size, such as --size 512x512"
         raise UserError(f"this network could not be converted to ONNX ({cause}); {cure}") from error

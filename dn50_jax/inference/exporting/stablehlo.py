@@ -16,10 +16,10 @@ PLATFORMS = ("cpu", "cuda", "tpu")
 
 
 def to_stablehlo(denoiser: Denoiser, size: tuple[int, int] | None = None) -> jax.export.Exported:
-    """A function of NHWC images and σ. Without a `size`, their sides are symbolic."""
-    # XLA's standard forms suit every platform.
+    """Exports a function of NHWC images and σ. Without a `size`, the images' sides are symbolic."""
+    # The GPU backend's forms of the ops are plain XLA, which suits every platform.
     program = Program(denoiser, "gpu")
-    # Random networks get the one key that the denoiser gives them.
+    # Networks that sample get the same fixed key as the `Denoiser` gives them.
     denoise = partial(program, lambda network, x, sigma: network(x, sigma, jax.random.key(0)))
     multiple = math.lcm(*(member.config.size_multiple for member in program.members))
     sides = f"{size[0]}, {size[1]}" if size else f"{multiple} * rows, {multiple} * columns"
