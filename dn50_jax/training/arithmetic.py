@@ -1,4 +1,4 @@
-"""Counts a recipe's arithmetic, and scales the recipe to a budget of it."""
+"""Counts the FLOP of training a recipe, and scales its steps to a FLOP budget."""
 
 import statistics
 from collections.abc import Mapping
@@ -18,14 +18,14 @@ MAX_STEPS = 2**31
 
 
 class Arithmetic:
-    """The FLOP in the products and convolutions of the forward and backward passes.
+    """Counts the FLOP in the matrix products and convolutions, forward and backward.
 
     Losses and discriminators count. The optimiser and whatever `remat` repeats do not, so the count
     is the same on all hardware.
     """
 
     def __init__(self, configs: Mapping[str, Config], known: dict[str, int]) -> None:
-        """It adds to `known` what it has to count."""
+        """`known` caches the counts, by run and patch size. New counts are added to it."""
         self._configs, self._known = configs, known
         self._by_program: dict[tuple[str, int], int] = {}
 
@@ -45,14 +45,17 @@ class Arithmetic:
 
 
 def _count(run: Run, config: Config, side: int) -> int:
-    # The faster forms rearrange, pad or repeat some of the arithmetic.
+    # The reference forms of the ops, because the faster ones rearrange, pad or repeat work.
     stepper = stepper_for(replace(run, precision="float32"), config, "reference")
     arguments = abstract_step(stepper, 1, side, MemorySettings())
     return 2 * count_products(jax.make_jaxpr(stepper.gradients)(*arguments).jaxpr)
 
 
 def within_budget(recipe: Recipe, arithmetic: Arithmetic) -> Recipe:
-    """Multiplies the steps of every phase by one factor. Schedules are shares, so they follow."""
+    """Scales every phase's steps by one factor, to meet the budget.
+
+    Schedules are fractions of a run, so they scale too.
+    """
     if recipe.budget is None:
         return recipe
     if not (total := sum(map(arithmetic.of_run, recipe.runs))):

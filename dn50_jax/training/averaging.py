@@ -20,7 +20,10 @@ Arrays = dict[str, np.ndarray]
 
 
 def average_weights(sources: Sequence[str]) -> Weights:
-    """Of one network, and with the first one's plan. They should descend from the same weights."""
+    """Averages weight files of one network, and keeps the first one's inference plan.
+
+    They should all have been trained from the same starting weights.
+    """
     first = load_weights(sources[0])
     model = first.only(sources[0])
 
@@ -43,7 +46,10 @@ def average_weights(sources: Sequence[str]) -> Weights:
 
 
 def average_checkpoints(workdir: Path, run: str | None, last: int | None) -> Weights:
-    """Of one finished run: by default the one that the recipe exports, with its plan."""
+    """Averages one finished run's checkpoints, and keeps the run's part of the inference plan.
+
+    By default that is the run that the recipe exports.
+    """
     if (recipe := recipe_at_first(workdir)) is None:
         raise UserError(f"{workdir} is no work directory; give one, or several weight files")
     names, members = [run.name for run in recipe.runs], recipe.inference.members
@@ -55,7 +61,7 @@ def average_checkpoints(workdir: Path, run: str | None, last: int | None) -> Wei
     folder = run_folder(workdir, run)
     if not (folder / FINAL_NAME).exists():
         raise UserError(f"run {run} of {workdir} has not finished; resume it first")
-    # The final weights may be the starting ones, which learnt other noise than the checkpoints.
+    # The final weights may be the starting ones, which were trained on other noise.
     described_by = folder / (LAST_NAME if (folder / LAST_NAME).exists() else FINAL_NAME)
     mean = _mean(load_weights(described_by).only(run), _sound_checkpoints(folder, last))
     if member := next((member for member in members if member.name == run), None):
@@ -87,7 +93,10 @@ def _sound_checkpoints(folder: Path, last: int | None) -> Iterator[Arrays]:
 
 
 def _mean(model: Trained, members: Iterable[Arrays]) -> Trained:
-    """Holds one member at a time. Sums in float64 leave frozen parameters exactly as they were."""
+    """The mean of the members' parameters, with one member in memory at a time.
+
+    The sums are in float64, so that frozen parameters come out exactly as they were.
+    """
     totals: Arrays = {}
     count = 0
     for member in members:

@@ -19,12 +19,12 @@ class Pairs(NamedTuple):
     noisy: Images
     clean: Images
     sigma: Float[Array, "batch"]
-    # Where a patch's own noise may be other than white, its `NoiseLine` in each channel.
+    # For patches with noise of their own: its variance, as a `NoiseLine` for each channel.
     lines: Float[Array, "batch 3 2"] | None = None
 
 
 def make_pairs(batch: Batch, data: Data, noise: Noise, key: Array) -> Pairs:
-    """Where the data holds only noisy patches, they stand in the clean ones' place too."""
+    """Makes the noisy and clean pairs. If the data has only noisy patches, `clean` is those too."""
     patches = jnp.asarray(batch.patches)
     if data.holds == "clean":
         return corrupt(patches, noise, key)
@@ -67,14 +67,14 @@ def _mix_up(pairs: Pairs, share: float, key: Array) -> Pairs:
     chance_key, blend_key = jax.random.split(key)
     drawn = jax.random.beta(blend_key, MIXUP_CONCENTRATION, MIXUP_CONCENTRATION)
     own = jnp.where(jax.random.bernoulli(chance_key, float(share)), drawn, 1)
-    # A batch is in random order already, so its neighbours are as good as a shuffle.
+    # A batch is in random order already, so mixing neighbours is as good as shuffling.
     noisy, clean = (own * x + (1 - own) * jnp.roll(x, 1, axis=0) for x in pairs[:2])
     sigma = jnp.hypot(own * pairs.sigma, (1 - own) * jnp.roll(pairs.sigma, 1))
     return Pairs(noisy, clean, sigma) if len(noisy) > 1 else pairs
 
 
 def _choose(key: Array, count: int, share: float) -> Array:
-    """Picks as near to `share` of a batch as can be, which steadies the gradient."""
+    """A random mask of almost exactly `share` of a batch, which steadies the gradient."""
     order_key, rounding_key = jax.random.split(key)
     ranks = jax.random.permutation(order_key, count)
     return ranks + jax.random.uniform(rounding_key) < share * count

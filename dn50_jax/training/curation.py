@@ -19,7 +19,10 @@ from dn50_jax.training.workdir import CHOICE_NAME
 
 
 def curated_pools(job: Job, run: Run) -> list[Pool]:
-    """The choice is made once and stored, so that a resumed run has the same data."""
+    """A run's pools of images, after selection and hard mining.
+
+    The choice is made once and stored, so that a resumed run has the same data.
+    """
     data = run.data
     if not (data.hardest or any(source.selection for source in data.sources)):
         return job.catalog.pools(data)
@@ -36,7 +39,7 @@ def curated_pools(job: Job, run: Run) -> list[Pool]:
         images = list(corners)
         if data.hardest:
             mined = (Cells(i.name, side, side, i, tuple(map(tuple, corners[i]))) for i in images)
-            # Once for each cell, so that all cells have the same chance.
+            # An image is listed once for each of its cells, so that all cells are equally likely.
             images = [image for image in mined for _ in image.corners]
         log.info("run %s: %s keeps %d %s", run.name, source.name, len(images), unit)
         chosen.append(images)
@@ -44,7 +47,7 @@ def curated_pools(job: Job, run: Run) -> list[Pool]:
 
 
 def _choose(job: Job, run: Run, source: Source) -> dict[str, list[tuple[int, int]]]:
-    """The images to keep, and for mined ones the corners of their hard cells."""
+    """The images to keep, each with the corners of its hard cells if the run mines them."""
     images = job.catalog.images(source)
     keys = _keys(images)
     if source.selection:
@@ -56,7 +59,7 @@ def _choose(job: Job, run: Run, source: Source) -> dict[str, list[tuple[int, int
 
     side = run.largest_patch
     images = by_lot([image for image in images if image.fits(side)])
-    # More hard cells than the run has patches would only take longer to find.
+    # Only enough images are searched to give one hard cell for each patch that the run uses.
     counts = itertools.accumulate((i.height // side) * (i.width // side) for i in images)
     wanted = sum(phase.steps * phase.batch for phase in run.phases) / share
     images = images[: bisect.bisect(list(counts), wanted) + 1]
@@ -70,7 +73,7 @@ def _choose(job: Job, run: Run, source: Source) -> dict[str, list[tuple[int, int
 
 
 def _keys(images: Sequence[StoredImage]) -> dict[StoredImage, str]:
-    """Names that survive a move of the folder. Namesakes are numbered."""
+    """A key for each image that survives moving its folder. Equal names are numbered."""
     seen: collections.defaultdict[str, Iterator[int]] = collections.defaultdict(itertools.count)
     names = (f"{i.name.partition('/')[2]} {i.width}x{i.height}" for i in images)
     return {image: f"{name} {next(seen[name])}" for image, name in zip(images, names, strict=True)}

@@ -1,4 +1,4 @@
-"""Finds the places in a recipe, as plain data, that the FIELD of `--config.FIELD` names."""
+"""Finds the places that the FIELD of `--config.FIELD` names, in a recipe as dicts and lists."""
 
 import difflib
 import re
@@ -13,7 +13,7 @@ OPEN_FIELDS = {"sizes", "parts"}
 
 
 def locate(plain: dict[str, Any], field: str) -> list[Location]:
-    """The shallowest places whose paths hold the parts of `field`, in order."""
+    """The shallowest places whose paths contain the dotted parts of `field`, in order."""
     wanted = [int(part) if part.isdigit() else part for part in re.findall(r"[^.\[\]]+", field)]
     named = _named(plain)
     if len(wanted) > 1 and wanted[0] in named:
@@ -26,7 +26,7 @@ def locate(plain: dict[str, Any], field: str) -> list[Location]:
 
 
 def _named(plain: dict[str, Any]) -> dict[Any, Location]:
-    """The places of the runs and the pretrained weights."""
+    """The place of each run and each `Pretrained`, by its name."""
     return {
         value: place[:2]
         for place, value in locations(plain)
@@ -41,7 +41,7 @@ def _shallowest(plain: dict[str, Any], wanted: Sequence[str | int]) -> list[Loca
 
 
 def _matches(location: Location, wanted: Sequence[str | int]) -> bool:
-    # An index counts only straight after the name of its list.
+    # An index matches only straight after the name of its list.
     def tokens(parts: Sequence[str | int]) -> list[Any]:
         return [(parts[i - 1], p) if isinstance(p, int) else p for i, p in enumerate(parts)]
 
@@ -50,13 +50,13 @@ def _matches(location: Location, wanted: Sequence[str | int]) -> bool:
 
 
 def _choices(plain: dict[str, Any], wanted: Sequence[str | int]) -> str:
-    """What there is within the longest start of `wanted` that exists."""
+    """A hint for an unknown field: what there is under the longest prefix of it that exists."""
     known = next((n for n in range(len(wanted), 0, -1) if _shallowest(plain, wanted[:n])), 0)
     subject, unknown = ".".join(map(str, wanted[:known])) or "it", wanted[known] if wanted else ""
     node = dict(locations(plain))[_shallowest(plain, wanted[:known])[0] if known else ()]
     if isinstance(node, list) and isinstance(unknown, int):
         return f"{subject} has {len(node)}, numbered from 0"
-    # Each field, with one of the records that have it.
+    # Maps each field's name to one of the records that have it.
     owners = {name: part for _, part in locations(node) if isinstance(part, dict) for name in part}
     if not owners:
         return f"{subject} is {node!r}, and is set as a whole"

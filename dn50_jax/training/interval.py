@@ -23,7 +23,7 @@ class Interval:
             asked = time.perf_counter()
 
     def add(self, metrics: Metrics) -> None:
-        # The host stays just one step ahead, so that a request to stop is met promptly.
+        # The host stays just one step ahead of the device, so that it can stop promptly.
         jax.block_until_ready(self._metrics[-1:])
         self._metrics.append(metrics)
 

@@ -1,4 +1,4 @@
-"""A run's record: lines in metrics.jsonl, and TensorBoard's curves and pictures."""
+"""A run's log: lines in metrics.jsonl, and TensorBoard's curves and pictures."""
 
 import contextlib
 import json
@@ -19,7 +19,7 @@ from dn50_jax.files import append, is_remote, write_atomically
 
 
 class Journal:
-    """Only the leading host writes."""
+    """Writes a run's metrics. On any host but the leader it does nothing."""
 
     def __init__(self, workdir: Path, run: str, resumed_at: int) -> None:
         self._path, self._run = workdir / "metrics.jsonl", run
@@ -32,7 +32,7 @@ class Journal:
         first_new_step = resumed_at and resumed_at + 1
         self._forget_from(first_new_step)
         self.boards.mkdir(parents=True, exist_ok=True)
-        # Not the SummaryWriter, whose thread dies on a full disk and leaves its caller waiting.
+        # Not SummaryWriter, whose thread dies on a full disk and leaves its caller hanging.
         self._events = EventsWriter(os.fspath(self.boards / "events"), f".{resumed_at}")
         # This tells TensorBoard to forget the later steps too.
         self._record(first_new_step, session_log=SessionLog(status=SessionLog.START))
@@ -56,7 +56,7 @@ class Journal:
         for name, value in finite.items():
             if value is not None:
                 self._record(step, summary=summary.scalar(name, value))
-        # To a bucket, each flush sends the whole file again.
+        # In a bucket, each flush would upload the whole file again.
         if not is_remote(self._path):
             self._events.flush()
 

@@ -1,4 +1,4 @@
-"""A lock for buckets, which have none: a file that its holder keeps rewriting."""
+"""A lock for buckets, which have no locks: a file that its holder rewrites as a heartbeat."""
 
 import contextlib
 import os
@@ -11,13 +11,13 @@ from pathlib import Path
 from dn50_jax.console import log
 
 BEAT_SECONDS = 5.0
-# A holder that has missed this many beats is taken to be dead.
+# A holder that has missed this many heartbeats is presumed dead.
 MISSED_BEATS = 6
 
 
 @contextlib.contextmanager
 def lease(path: Path) -> Iterator[None]:
-    """Raises BlockingIOError if another process holds it. No clocks need to agree."""
+    """Holds the lock, or raises BlockingIOError if another process does. Clocks need not agree."""
     own, released = uuid.uuid4().hex, threading.Event()
 
     def holder() -> str:
@@ -28,11 +28,11 @@ def lease(path: Path) -> Iterator[None]:
 
     def keep_beating() -> None:
         while not released.wait(BEAT_SECONDS):
-            # A bucket's client has errors of its own kinds, and the next beat may get through.
+            # A bucket's client has its own exception types, and the next heartbeat may get through.
             with contextlib.suppress(Exception):
                 if not holder().startswith(own):
                     log.error("another process has taken over %s", path.parent)
-                    # Even a last save would now write into the other's run.
+                    # Even a last checkpoint would now write into the other process's run.
                     os._exit(1)
                 path.write_text(f"{own} {time.monotonic()}")
 
@@ -43,7 +43,7 @@ def lease(path: Path) -> Iterator[None]:
             if holder() not in (seen, ""):
                 raise BlockingIOError
     path.write_text(own)
-    # Of two that came at once, the later has overwritten the earlier by now.
+    # If two processes wrote at once, the later one has overwritten the earlier after this wait.
     time.sleep(BEAT_SECONDS)
     if holder() != own:
         raise BlockingIOError

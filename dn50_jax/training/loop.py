@@ -48,7 +48,7 @@ class Loop:
         journal = Journal(job.workdir, run.name, step)
         with contextlib.closing(checkpoints), contextlib.closing(journal):
             if step == 0 and run.start and (values := self._validate(state, step, journal)):
-                # No step has had a loss yet, but readers of the journal expect one on every line.
+                # There is no loss at step 0, but readers of metrics.jsonl expect one on every line.
                 journal.write(step, {"loss": math.nan} | values)
                 log.info("run %s: step 0, validation %.2f dB", run.name, *values.values())
             if not self._is_done_early(step):

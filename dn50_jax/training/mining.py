@@ -23,7 +23,7 @@ CELLS_PER_DEVICE = 4
 
 
 class Cell(NamedTuple):
-    # The image's number among those given.
+    # The image's index in the list that was given.
     image: int
     top: int
     left: int
@@ -38,14 +38,14 @@ def hardest_cells(
     reader: Reader,
     pause: Callable[[], None],
 ) -> list[Cell]:
-    """Cuts the images into squares, and returns that share of them with the largest L1 error.
+    """Cuts the images into square cells, and returns the `share` with the largest L1 error.
 
     Every host calls `pause` equally often along the way.
     """
     mesh, parameters = data_mesh(), by_name(network)
 
     def errors(parameters: Parameters, patches: jax.Array) -> jax.Array:
-        # Every cell gets the same noise, so that only its content ranks it.
+        # Every cell gets the same noise, so that only its content decides its rank.
         key = jax.random.key(0)
         pairs = jax.vmap(lambda patch: corrupt(patch[None], noise, key))(patches)
         noisy, clean, sigma = (part[:, 0] for part in (pairs.noisy, pairs.clean, pairs.sigma))

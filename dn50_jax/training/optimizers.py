@@ -12,7 +12,10 @@ ADAM_UPDATE_RMS = 0.2
 
 
 def make_optimizer(settings: Optimizer, module: nnx.Module) -> optax.GradientTransformation:
-    """The optimiser at a rate of 1. The step applies the real rate, so no rate recompiles it."""
+    """The optimiser, with a learning rate of 1.
+
+    The step multiplies in the real learning rate, so that changing it does not recompile.
+    """
     (beta1, beta2), decay = settings.betas, settings.weight_decay
     if settings.name == "muon":
         specs = {name: spec_of(param) for name, param in named_parameters(module)}
@@ -38,7 +41,10 @@ def make_optimizer(settings: Optimizer, module: nnx.Module) -> optax.GradientTra
 
 
 def _matrix_axes(spec: Spec) -> MuonDimensionNumbers | None:
-    """Counted from the end, so that each block of a stack is a matrix of its own."""
+    """The axes that Muon treats as a matrix.
+
+    They count from the end, so that each block of a `Stack` is a matrix of its own.
+    """
     if not spec.is_matrix:
         return None
     return MuonDimensionNumbers(tuple(range(-len(spec.shape), -1)), -1)

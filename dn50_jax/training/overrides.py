@@ -14,9 +14,9 @@ from dn50_jax.training.field_paths import locate
 from dn50_jax.user_code import run_file
 
 _PACKAGE = Path(__file__).parent.parent
-# Inside the package in a wheel, and beside it in a checkout.
+# The recipes are inside the package in a wheel, and beside it in a checkout.
 RECIPE_FOLDERS = (_PACKAGE / "configs", _PACKAGE.parent / "configs")
-# Tried in turn, to show a value for a field that had none.
+# Values to try when an error message suggests a valid one for a field that had none.
 EXAMPLES: tuple[Any, ...] = (1, 0.5, {}, {"discriminator": "patchgan"})
 
 
@@ -37,7 +37,7 @@ class _Change(NamedTuple):
 
 
 def load_recipe(config: str, overrides: Sequence[str] = ()) -> Recipe:
-    """`config` is a Python file that defines `recipe`, or the name of one that ships with us."""
+    """Loads a Python file that defines `recipe`, or a shipped recipe by name, and overrides it."""
     path = _find(config)
     recipe = run_file(path, "recipe").get("recipe")
     if not isinstance(recipe, Recipe):
@@ -58,7 +58,7 @@ def _find(config: str) -> Path:
 
 
 def override(recipe: Recipe, overrides: Sequence[str]) -> Recipe:
-    """Applies each `FIELD=VALUE` in turn. One that is wrong, or would be ignored, is refused."""
+    """Applies each `FIELD=VALUE` in order. One that is wrong, or would be ignored, is refused."""
     plain, changes = as_plain(recipe), []
     for assignment in overrides:
         field, equals, text = assignment.partition("=")
@@ -100,7 +100,7 @@ def _check_none_is_undone(changes: Sequence[_Change]) -> None:
 
 
 def _count_in_epochs(plain: dict[str, Any], changed: set[Location]) -> None:
-    """A phase's steps count before its epochs, so they give way where epochs are asked for."""
+    """Zeroes a phase's steps where its epochs were overridden, since steps take precedence."""
     values = dict(locations(plain))
     for place in changed:
         if place[-1] == "epochs" and values.get(place):
@@ -111,7 +111,7 @@ def _count_in_epochs(plain: dict[str, Any], changed: set[Location]) -> None:
 
 
 def _example(recipe: Recipe, changes: Sequence[_Change]) -> _Change | None:
-    """One of the changes with another value, which the recipe is seen to take."""
+    """For an error message: one of the changes, with another value that the recipe accepts."""
     for wrong in changes:
         given = wrong.value
         # A lone word is often meant as a list of one, or as the kind of an objective or a loss.

@@ -11,7 +11,7 @@ Module = TypeVar("Module", bound=nnx.Module)
 
 
 def by_name(module: nnx.Module) -> Parameters:
-    """Under their dotted attribute paths."""
+    """The module's parameters, keyed by their dotted attribute paths."""
     variables = nnx.to_flat_state(nnx.state(module))
     return {_dotted(path): variable.get_value() for path, variable in variables}
 

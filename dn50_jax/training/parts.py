@@ -1,4 +1,4 @@
-"""Works through a batch in parts: each device takes its share, in one go or in several."""
+"""Runs a batch as microbatches, here called parts: one or more on each device."""
 
 import dataclasses
 from collections.abc import Callable
@@ -13,12 +13,13 @@ from jaxtyping import Array
 from dn50_jax.sharding import BATCH_AXIS, COPIED, SPLIT, on_each_device
 from dn50_jax.training.objectives import Metrics
 
-# Takes the parameters that learn, whatever else all parts share, a part's examples and its key.
+# A function of the trainable parameters, the inputs that all microbatches share, and one
+# microbatch's examples and key.
 OfPart = Callable[[Any, Any, Any, Array], Any]
 
 
 def even_parts(patches: int, at_least: int) -> int:
-    """The fewest equal parts, from that number up, or else one for each patch."""
+    """The fewest equal microbatches, from `at_least` up, or else one for each patch."""
     return next((parts for parts in range(at_least, patches) if patches % parts == 0), patches)
 
 
@@ -26,7 +27,7 @@ def even_parts(patches: int, at_least: int) -> int:
 class Parts:
     mesh: Mesh
     per_device: int
-    # A part's own key depends on this and on its place alone, so that two passes agree.
+    # A microbatch's key depends only on this one and its position, so that two passes agree.
     key: Array
 
     @property
@@ -34,7 +35,7 @@ class Parts:
         return self.mesh.size * self.per_device
 
     def joined(self, function: OfPart, learners: Any, shared: Any, examples: Any) -> Any:
-        """The parts' results, which have a row for each patch, as those of the whole batch."""
+        """Runs `function` on every microbatch, and joins the results along the batch axis."""
 
         def on_device(learners: Any, shared: Any, examples: Any, key: Array) -> Any:
             parts = self._split(examples, key)
@@ -46,7 +47,7 @@ class Parts:
     def mean_gradients(
         self, loss: OfPart, learners: Any, shared: Any, examples: Any
     ) -> tuple[Any, Metrics]:
-        """Of a loss that comes with metrics. The devices meet once, at the end."""
+        """The mean gradients and metrics of `loss`. The devices communicate once, at the end."""
         gradients = jax.grad(loss, has_aux=True)
 
         def on_device(learners: Any, shared: Any, examples: Any, key: Array) -> Any:
@@ -60,7 +61,7 @@ class Parts:
             else:
                 total, metrics = jax.lax.scan(accumulate, optax.tree.zeros_like(learners), parts)
                 means = total, jax.tree.map(jnp.mean, metrics)
-            # A lone device would still copy them all.
+            # On a single device, pmean would only copy the arrays.
             return jax.lax.pmean(means, BATCH_AXIS) if self.mesh.size > 1 else means
 
         return self._spread(on_device, COPIED)(learners, shared, examples, self.key)
@@ -69,7 +70,7 @@ class Parts:
         return on_each_device(function, self.mesh, (COPIED, COPIED, SPLIT, COPIED), output)
 
     def _split(self, examples: Any, key: Array) -> tuple[Any, Array]:
-        """A device's examples and key, with a first axis for its parts."""
+        """A device's examples and keys, with a new first axis for its microbatches."""
         key = jax.random.fold_in(key, jax.lax.axis_index(BATCH_AXIS))
         keys = jax.random.split(key, self.per_device) if self.per_device > 1 else key[None]
         return jax.tree.map(lambda x: x.reshape(self.per_device, -1, *x.shape[1:]), examples), keys

@@ -14,7 +14,10 @@ from dn50_jax.weights.state_dict import added_biases, torch_shapes
 
 
 def check(recipe: Recipe, catalog: Catalog | None, *, is_dry: bool) -> dict[str, Config]:
-    """Returns every network's sizes, by name. A real run also fetches all that it will need."""
+    """Checks a recipe, and returns each network's config by name.
+
+    Unless this is a dry run, it also downloads all that training will need.
+    """
     known: dict[str, Config] = {}
     for given in recipe.pretrained:
         if is_dry and not is_at_hand(given.weights):
@@ -38,7 +41,7 @@ def check(recipe: Recipe, catalog: Catalog | None, *, is_dry: bool) -> dict[str,
 
 
 def _check_data(run: Run, catalog: Catalog) -> None:
-    # It refuses a source that has no image of the patch's size.
+    # This raises if a source has no image as large as the patch.
     large_enough(catalog.pools(run.data), run.largest_patch, run.data.augment)
     if run.may_stop_early and not catalog.held_out(run.data):
         log.warning("run %s cannot stop early, with no images to validate on", run.name)

@@ -20,7 +20,7 @@ WARMUP_STEPS = 3
 def profiled(
     batches: Iterator[T], steps: int, steps_left: int, folder: Path
 ) -> Generator[T, None, None]:
-    """Passes the batches on, and records all that happens while `steps` of them are used."""
+    """Yields the batches, and profiles all that happens while `steps` of them are used."""
     first = max(0, min(WARMUP_STEPS, steps_left - steps))
     with contextlib.ExitStack() as recording:
         for number, batch in enumerate(batches):
@@ -35,7 +35,7 @@ def profiled(
 @contextlib.contextmanager
 def _recording(folder: Path) -> Iterator[None]:
     options = jax.profiler.ProfileOptions()
-    # A record of every Python call would slow the steps, and bury the kernels.
+    # Tracing every Python call would slow the steps, and bury the kernels in the profile.
     options.python_tracer_level = 0
     # The profiler writes to a local folder, and the work directory may be in a bucket.
     with tempfile.TemporaryDirectory() as local:

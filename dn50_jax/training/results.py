@@ -1,4 +1,4 @@
-"""Validates a run's weights, keeps the best, and chooses those that the run hands back."""
+"""Validates a run's weights, keeps the best, and chooses which become the run's result."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ class Results:
     def __init__(
         self, job: Job, run: Run, stepper: Stepper, pools: Sequence[Pool], notes: Notes | None
     ) -> None:
-        """`notes` are those of the checkpoint that the run resumes from."""
+        """`notes` come from the checkpoint that the run resumes from, if there is one."""
         self._job, self._run, self._network_with = job, run, stepper.network_with
         self._best_weights = job.folder(run.name) / "best.safetensors"
         self._start = job.load(run.start).trained_for if run.start else None
@@ -58,13 +58,17 @@ class Results:
         return Notes(self.scores, self.corrects_clipping)
 
     def validate(self, step: int, parameters: Parameters) -> tuple[float, np.ndarray] | None:
-        """The score and a picture, where there are images to validate on."""
+        """Validates the parameters, and saves them if they are the best so far.
+
+        Returns the PSNR and a picture, or None if there are no images to validate on.
+        """
         if self._validator is None:
             return None
-        # The starting weights are judged just as they came.
+        # The starting weights are validated just as they came, with their own `TrainedFor`.
         trained_for = self._start if step == 0 and self._start else self._trained_for
         score, picture = self._validator(parameters, trained_for)
-        # A copy of those would bind the work directory to a recipe that has not yet taken a step.
+        # The starting weights are not saved here. A weight file would lock the work directory to a
+        # recipe that has not yet taken a step.
         if step and self.scores.is_beaten_by(score):
             self._export(parameters, self._best_weights)
         before, self.scores = self.scores, self.scores.after(step, score)
@@ -77,7 +81,7 @@ class Results:
         return score, picture
 
     def recover_scores(self, step: int, parameters: Parameters) -> None:
-        """For a checkpoint of version 1, whose one score may have been taken on other noise."""
+        """Validates anew after a version 1 checkpoint, whose score may be for other noise."""
         earlier = []
         if hosts.ask_leader(self._best_weights.exists):
             earlier.append(
@@ -132,14 +136,17 @@ class Results:
             log.warning("run %s does harm: the noisy images score %.2f dB", name, noisy_psnr)
 
     def _validator_for(self, side: int, sample: Sequence[OwnNoise]) -> Validator | None:
-        """`sample` is of the training images' own noise, if they have any."""
+        """The validator, if there are held-out images.
+
+        `sample` describes the training images' own noise, if they have any.
+        """
         job, run = self._job, self._run
         if not (by_image := job.reader.center_crops(job.catalog.held_out(run.data), side)):
             return None
         crops, running = np.stack(list(by_image.values())), (self._network_with, job.mesh)
         if run.data.holds == "noisy" and not job.catalog.validation:
             return NoisyValidator(crops, job.reader.own_noise(list(by_image)), *running)
-        # Clean images get the noise that the data has, unless the run names a σ.
+        # Clean validation images get noise like the training images', unless the run sets its own.
         if run.data.holds == "noisy" and run.noise == Noise():
             return Validator(with_noise_like(sample, crops), *running)
         return Validator(examples(crops, run.noise), *running)

@@ -1,4 +1,4 @@
-"""Fits a recipe to where it runs: to demo scale, to its data and to the number of devices."""
+"""Adapts a recipe to demo scale, to the size of its data and to the number of devices."""
 
 import math
 from dataclasses import replace
@@ -7,19 +7,20 @@ from typing import Any
 from dn50_jax.recipe import Data, Noise, Phase, Recipe, Run, Schedule, Supervised
 
 DEMO_PATCH, DEMO_BATCH, DEMO_STEPS = 48, 8, 600
-# So few steps need a far higher rate than a published schedule has. Lion's updates are larger.
+# So few steps need a far higher learning rate than a published schedule has. Lion's updates are
+# larger, so its learning rate is lower.
 DEMO_RATE, DEMO_LION_RATE = 4e-3, 1e-3
 DEMO_WARMUP, DEMO_DISCRIMINATOR_WIDTH = 0.1, 4
-# The images in an epoch, which sets only the proportions of the phases.
+# The number of images in an epoch. It affects only the relative lengths of the phases.
 DEMO_EPOCH = 1000
 
 
 def at_demo_scale(recipe: Recipe) -> Recipe:
-    """The same runs and losses with tiny networks, one shape of batch and few steps."""
+    """The same runs and losses, with tiny networks, one batch shape and few steps."""
     own = [in_steps(run, DEMO_EPOCH) for run in recipe.runs]
     steps = max((run.steps for run in own), default=1)
     rate = max((run.schedule.rate for run in own), default=1)
-    # Published weights learnt unclipped noise, and so do their stand-ins.
+    # Pretrained weights are replaced by tiny networks, trained like them on unclipped noise.
     stand_ins = [
         Run(
             given.name,
@@ -32,7 +33,8 @@ def at_demo_scale(recipe: Recipe) -> Recipe:
     ]
     runs = [*stand_ins, *own]
     shrinkage = DEMO_STEPS / sum(run.steps for run in runs)
-    # A run that starts afresh needs the full rate. One that carries on keeps its share of it.
+    # A run from scratch gets the demo's learning rate. One that continues from another is scaled by
+    # the same factor as that one.
     speedups: dict[str | None, float] = {}
     for run in runs:
         full_rate = DEMO_LION_RATE if run.optimizer.name == "lion" else DEMO_RATE
@@ -41,7 +43,7 @@ def at_demo_scale(recipe: Recipe) -> Recipe:
     def shrink(run: Run) -> Run:
         steps = (max(1, round(phase.steps * shrinkage)) for phase in run.phases)
         objective, schedule = run.objective, run.schedule
-        # Held from the first step to the last, the demo's rate can make a network diverge.
+        # Without a warm-up or a decay, the demo's learning rate can make a network diverge.
         if run.start is None and schedule.decay == "constant":
             schedule = replace(schedule, warmup=max(schedule.warmup, DEMO_WARMUP))
         return replace(
@@ -60,14 +62,17 @@ def at_demo_scale(recipe: Recipe) -> Recipe:
 
 
 def left_out_of_demo(recipe: Recipe) -> list[str]:
-    """What would need a download."""
+    """The parts of a recipe that a demo leaves out, because they need a download."""
     losses = {f"the {x.kind} loss" for run in recipe.runs for x in run.losses if x.is_perceptual}
     selects = any(source.selection for run in recipe.runs for source in run.data.sources)
     return sorted(losses) + ["the selection of images"] * selects
 
 
 def _demo_data(data: Data) -> Data:
-    """The photographs are clean, too few to be patches whole, and do not hold every colour."""
+    """Adapts a run's data to the demo's photographs.
+
+    They are clean, too few to be used as whole images, and lack some colours.
+    """
     return replace(
         data,
         sources=tuple(replace(source, selection=None) for source in data.sources),
@@ -95,10 +100,11 @@ def in_steps(run: Run, images: int) -> Run:
 
 
 def for_devices(run: Run, devices: int, fewer_steps: bool = False, begun: Run | None = None) -> Run:
-    """Rounds each batch up to a multiple of the devices. Steps and rate stay as they are.
+    """Rounds each batch size up to a multiple of the number of devices.
 
-    With `fewer_steps`, each phase keeps its number of patches instead, and its place on the
-    schedule. `begun` is the run as a work directory has it.
+    The steps and the learning rate stay as they are. With `fewer_steps`, each phase instead keeps
+    its total number of patches, and its place on the schedule. `begun` is the run as it is stored
+    in a work directory.
     """
     grown = with_even_batches(run, devices)
     counts = [
@@ -106,7 +112,7 @@ def for_devices(run: Run, devices: int, fewer_steps: bool = False, begun: Run | 
         for old, new in zip(run.phases, grown.phases, strict=True)
     ]
     pairs = list(zip(grown.phases, counts, strict=True))
-    # Version 1 of the work directory always took fewer steps, with one rate for the whole run.
+    # Version 1 work directories always took fewer steps, with one learning rate for the run.
     old_rate = run.schedule.rate * math.sqrt(run.steps / sum(counts))
     if begun and begun.schedule.rate == old_rate != run.schedule.rate:
         phases = tuple(replace(phase, steps=steps) for phase, steps in pairs)

@@ -1,4 +1,4 @@
-"""What changes over a run: the learning rate, and the decay of the moving average."""
+"""What changes over a run: the learning rate, and the EMA's decay."""
 
 import bisect
 import collections
@@ -12,14 +12,14 @@ import optax
 
 from dn50_jax.recipe import Run, Schedule
 
-# The share of a phase over which its rate rises to what its pace calls for.
+# The fraction of a phase over which the learning rate rises by the square root of `Phase.pace`.
 PACE_WARMUP = 0.05
-# Optax computes on the device, so it is asked for many steps at once.
+# Optax computes schedules on the device, so the learning rates of many steps are fetched at once.
 RATES_AT_ONCE = 1024
 
 
 def learning_rates(schedule: Schedule, length: float) -> optax.Schedule:
-    """Over a run of this many steps."""
+    """The learning rate as a function of the step, for a run of `length` steps."""
     rate, warmup = schedule.rate, schedule.warmup * length
     decay_start = warmup + schedule.hold * length
     cycle = (length - decay_start) / schedule.cycles
@@ -38,7 +38,7 @@ def learning_rates(schedule: Schedule, length: float) -> optax.Schedule:
 
 
 class Timeline:
-    """Places a run's steps along its schedule, where each counts for its phase's pace."""
+    """Maps a run's steps to positions on its schedule. Each step advances by `Phase.pace`."""
 
     def __init__(self, run: Run) -> None:
         self._phases, self._ema = run.phases, run.ema
@@ -62,7 +62,7 @@ class Timeline:
         return self._rates(step - place)[place] * (1 + risen * (math.sqrt(phase.pace) - 1))
 
     def ema_decay(self, step: int) -> float:
-        """A young average forgets faster, so that it does not cling to the starting weights."""
+        """The decay starts lower, so that the EMA soon forgets the starting weights."""
         return min(self._ema ** self._phases[self.phase(step)].pace, (step + 1) / (step + 10))
 
     def _rates_from(self, first_step: int) -> list[float]:

@@ -1,21 +1,21 @@
-"""What validation has shown of a run so far, and which weights the run should hand back."""
+"""A run's validation scores, which decide whether its best or last weights are the result."""
 
 import dataclasses
 from typing import Self
 
 from dn50_jax.plain_data import record
 
-# In dB. The last weights are the result unless they are further than this below the best.
+# The last weights are the result unless they are more than this many dB below the best.
 TOLERANCE = 0.2
-# In dB. A high learning rate alone does not take validation this far below its best.
+# A fall of this many dB from the best is a collapse. A high learning rate alone causes less.
 COLLAPSE = 2.0
 
 
 @record
 class Scores:
-    """Validation PSNR, in dB. None is not yet known."""
+    """Validation PSNRs in dB. Each is None until it is known."""
 
-    # Of the starting weights, for a run that has some.
+    # The score of the starting weights, for a run that has any.
     start_psnr: float | None = None
     best_psnr: float | None = None
     best_step: int = 0

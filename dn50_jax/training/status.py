@@ -11,12 +11,12 @@ from rich.progress import Progress
 from dn50_jax.console import console, log
 from dn50_jax.recipe import Run
 
-# The speed is that of this many of the latest steps.
+# The speed is measured over this many of the latest steps.
 TIMED_STEPS = 200
 
 
 class Status:
-    """Work is counted in pixels, so that the time left allows for phases with larger steps."""
+    """Shows a run's progress. It counts pixels, since a step costs more in some phases."""
 
     def __init__(self, run: Run, step: int, bar: Progress) -> None:
         self._run, self._bar, self._total = run, bar, _pixels_left(run, 0)
@@ -26,7 +26,7 @@ class Status:
         self._first_step = step + 1
 
     def advance(self, step: int) -> None:
-        # The first step's time goes into compiling, so it counts only while there is no other.
+        # The first step's time is mostly compilation, so it is dropped once there is a second.
         if step == self._first_step + 1:
             self._marks.popleft()
         self._marks.append((time.perf_counter(), step))

@@ -27,18 +27,19 @@ from dn50_jax.training.parameters import Parameters, by_name, with_parameters
 from dn50_jax.training.parts import Parts, even_parts
 from dn50_jax.training.schedules import Timeline
 
-# The network's parameters that train, and the objective's own.
+# All that gets gradients: the network's trainable parameters, and the objective's own.
 Learners = tuple[Parameters, Parameters]
 
 
 class State(NamedTuple):
     trainable: Parameters
-    # These get no gradients, no moments and no average.
+    # These get no gradients, no optimiser state and no EMA.
     frozen: Parameters
+    # The optimiser's state.
     moments: Any
-    # Of the trainable parameters. Empty when the run keeps none.
+    # The EMA of the trainable parameters. It is empty if the run has no EMA.
     average: Parameters
-    # Steps whose gradient was not finite, and which changed nothing.
+    # Counts of the steps that were skipped, because their loss or gradient was not finite.
     skipped: Array
     skipped_in_a_row: Array
     # Whatever the objective keeps from step to step. It is checkpointed, but not exported.
@@ -60,7 +61,7 @@ class MemorySettings:
 
 
 class Controls(NamedTuple):
-    """What changes from step to step, worked out on the host."""
+    """The values that change from step to step, which are computed on the host."""
 
     seed: np.uint32
     step: np.uint32
@@ -75,11 +76,11 @@ class Stepper:
     """A run's network, optimiser and objective, bound into pure functions of its state."""
 
     def __init__(self, run: Run, network: Network, mesh: Mesh) -> None:
-        """The trainer settles what a recipe leaves open. Here that is float32, with no saving."""
+        """Settings that the trainer has not resolved mean float32, no remat and no accumulation."""
         self.run, self.mesh, self.objective = run, mesh, objective_of(run, network.config)
         self.precision = "float32" if run.precision == "auto" else run.precision
         self.network = network.set_mode(precision=self.precision, remat=False, training=False)
-        # One for each phase.
+        # The memory settings of each phase.
         self.memory = [MemorySettings(bool(run.remat), run.accumulation or 1)] * len(run.phases)
         declared = by_name(network)
         self.trainable_names = _select(list(declared), run)
@@ -90,7 +91,7 @@ class Stepper:
         self.step: Any = jax.jit(self._step, donate_argnums=0, out_shardings=(self.layout, None))
 
     def start(self, parameters: Parameters, seed: int) -> State:
-        """Takes over the parameters' memory."""
+        """The state at step 0. The parameters' buffers are donated to it."""
         starting = copy_to_all((parameters, self.objective.initialized(seed)), self.mesh)
         return jax.jit(self._new_state, donate_argnums=(0, 1), out_shardings=self.layout)(*starting)
 
@@ -107,7 +108,7 @@ class Stepper:
         )
 
     def network_with(self, parameters: Parameters) -> Network:
-        """For inference, at the run's precision."""
+        """The network with these parameters, for inference at the run's precision."""
         return with_parameters(self.network, parameters)
 
     def gradients(
@@ -144,12 +145,12 @@ class Stepper:
     def _step(
         self, state: State, batch: Batch, controls: Controls, classifiers: Classifiers
     ) -> tuple[State, Metrics]:
-        # Left to itself, an accelerator would round Muon's float32 products.
+        # By default an accelerator would round the operands of Muon's float32 matrix products.
         with jax.default_matmul_precision("highest" if self.precision == "float32" else "default"):
             gradients, metrics = self.gradients(state, batch, controls, classifiers)
             norm = optax.tree.norm(gradients[0])
             is_finite = jnp.isfinite(norm + optax.tree.norm(gradients[1]) + metrics["loss"])
-            # A branch, unlike a choice between two results, lets the update work in place.
+            # `lax.cond`, unlike `jnp.where`, lets XLA update the state in place.
             update = functools.partial(self._updated, gradients=gradients, controls=controls)
             chosen = jax.lax.cond(is_finite, update, lambda same: same, state._replace(frozen={}))
         chosen = chosen._replace(
@@ -165,7 +166,7 @@ class Stepper:
         return pairs._replace(noisy=jnp.where(controls.corrects_clipping, corrected, pairs.noisy))
 
     def _call(self, method: Any, learners: Learners, shared: Any, examples: Any, key: Array) -> Any:
-        """Hands one of the objective's methods the network, a part's examples and its context."""
+        """Calls one of the objective's methods with the network, a microbatch and its context."""
         (trainable, objectives_own), (frozen, controls, classifiers) = learners, shared
         network = self.network_with(trainable | frozen)
         network.set_mode(training=True, remat=controls.memory.remat)

@@ -17,7 +17,10 @@ class Stopped(Exception):
 
 @contextlib.contextmanager
 def stop_requests() -> Iterator[Callable[[], bool]]:
-    """Yields the question to ask between steps. A second Ctrl-C does not wait for the save."""
+    """Yields a function to call between steps, which says whether to stop.
+
+    A second Ctrl-C stops at once, without waiting for the checkpoint.
+    """
     requested, steps, is_alone = threading.Event(), itertools.count(), jax.process_count() == 1
 
     def request_stop(number: int, frame: object) -> None:
@@ -32,7 +35,7 @@ def stop_requests() -> Iterator[Callable[[], bool]]:
             return requested.is_set()
         return multihost_utils.reached_preemption_sync_point(next(steps))
 
-    # Among several hosts, JAX's runtime catches SIGTERM and has them agree on a step.
+    # With several hosts, JAX's runtime catches SIGTERM and makes them agree on a step to stop at.
     numbers = (signal.SIGINT, signal.SIGTERM) if is_alone else (signal.SIGINT,)
     in_main_thread = threading.current_thread() is threading.main_thread()
     earlier = {number: signal.signal(number, request_stop) for number in numbers if in_main_thread}

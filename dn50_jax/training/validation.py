@@ -1,4 +1,4 @@
-"""Scores a run on the middles of held-out images, always with the same noise."""
+"""Scores a run on central crops of held-out images, always with the same noise."""
 
 import dataclasses
 import math
@@ -24,9 +24,9 @@ from dn50_jax.training.corruption import corrupt
 from dn50_jax.training.parameters import Parameters
 
 PICTURED_IMAGES = 4
-# Noise that differs from patch to patch is drawn at least this often, however few the images.
+# If the kind or level of noise varies, the crops are repeated to give at least this many draws.
 MIN_DRAWS = 8
-# The size of the nudge that measures how far the output follows the noise, as a share of that.
+# The size of the perturbation that SURE measures the divergence with, relative to the noise.
 NUDGE = 0.1
 
 NetworkWith = Callable[[Parameters], Network]
@@ -60,12 +60,12 @@ class Validator:
 
     @property
     def noisy_psnr(self) -> float:
-        """The score for doing nothing."""
+        """The PSNR of the noisy images themselves."""
         return self._score(self._noisy, lambda nudge: self._noisy + nudge)
 
     def _outputs(self, parameters: Parameters, noisy: np.ndarray) -> np.ndarray:
         count, mesh, outputs = len(noisy), self._mesh, []
-        # A device takes one image at a time. Those that fill the last round are not counted.
+        # Each device takes one image at a time. Those that pad the last batch are dropped.
         for first in range(0, count, mesh.size):
             own = (first + np.array(own_places(mesh.size, mesh))) % count
             given = split_batch((noisy[own], self._sigma[own]), mesh)
@@ -74,15 +74,15 @@ class Validator:
 
     def _score(self, denoised: np.ndarray, denoise: Callable[[np.ndarray], np.ndarray]) -> float:
         images = from_unit(denoised.copy(), self._clean.dtype)
-        # Nothing counts for more than the error of rounding, or one blank crop would rule the mean.
+        # PSNR is capped at that of rounding error, or one blank crop would dominate the mean.
         ceiling = 10 * math.log10(12 * np.iinfo(self._clean.dtype).max ** 2)
         return float(np.minimum(list(map(psnr, images, self._clean)), ceiling).mean())
 
 
 class NoisyValidator(Validator):
-    """Needs no clean image: Stein's unbiased risk estimate (SURE), by Ramani's random nudge.
+    """Estimates the PSNR without clean images, by Ramani's Monte Carlo SURE.
 
-    It is only as good as the measurement of the noise.
+    SURE is Stein's unbiased risk estimate. It is only as good as the measurement of the noise.
     """
 
     def __init__(
@@ -96,13 +96,13 @@ class NoisyValidator(Validator):
         noise = np.square(self._draws).mean()
         followed = np.mean(self._draws * (denoise(NUDGE * self._draws) - denoised)) / NUDGE
         error = np.square(denoised - self._noisy).mean() - noise + 2 * followed
-        # An estimate can be negative, where a true error cannot.
+        # The estimate can be negative, so below a floor it is bent to stay positive.
         floor = max(noise / 100, 1e-10)
         return -10 * math.log10(error if error > floor else floor**2 / (2 * floor - error))
 
 
 def with_noise_like(noises: Sequence[OwnNoise], crops: np.ndarray) -> Examples:
-    """Gives each clean crop the noise of one training image."""
+    """Adds noise to each clean crop, like that measured in one of the training images."""
     noises, clean = [noises[index % len(noises)] for index in range(len(crops))], to_unit(crops)
     sigmas = np.array([noise.sigma for noise in noises], np.float32)
     return Examples((clean + _draws_like(noises, clean)).clip(0, 1), crops, sigmas)
@@ -117,14 +117,14 @@ def _draws_like(noises: Sequence[OwnNoise], images: np.ndarray) -> np.ndarray:
 
 
 def examples(crops: np.ndarray, noise: Noise) -> Examples:
-    """`crops` are pairs of six channels, or clean ones, which get the run's noise."""
+    """Makes examples from six-channel pairs, or from clean crops, which get the run's noise."""
     if crops.shape[-1] == 6:
         sigmas = [estimate_sigma(crop[..., :3]) for crop in crops]
         return Examples(to_unit(crops[..., :3]), crops[..., 3:], np.array(sigmas, np.float32))
     if not (noise.varied or noise.grey or noise.camera):
         noisy = to_unit(add_noise(crops, noise.sigma, clipped=noise.clipped))
         return Examples(noisy, crops, np.full(len(crops), noise.sigma, np.float32))
-    # A run that learns a camera's noise at all is judged on that alone.
+    # A run that trains on any camera noise is validated on camera noise alone.
     noise = dataclasses.replace(noise, mixup=0.0, camera=float(noise.camera > 0))
     repeated = np.concatenate([crops] * math.ceil(MIN_DRAWS / len(crops)))
     pairs = jax.jit(corrupt, static_argnums=1)(repeated, noise, jax.random.key(0))

@@ -31,7 +31,7 @@ FREE_FIELDS = {
     "remat",
     "accumulation",
     "shard_state",
-    # The steps and the pace that these give are compared instead.
+    # These two are compared through the steps and `Phase.pace` that they lead to.
     "budget",
     "fewer_steps",
 }
@@ -43,13 +43,13 @@ def run_folder(workdir: Path, run_name: str) -> Path:
 
 
 def devices_at_first(workdir: Path) -> int | None:
-    """The number that the recipe was fitted to, if the work has begun."""
+    """The number of devices that training began on, or None if it has not begun."""
     path = workdir / CONFIG_NAME
     return _read(path).get("devices") if path.exists() and _has_results(workdir) else None
 
 
 def recipe_at_first(workdir: Path) -> Recipe | None:
-    """The recipe as it was fitted to those devices, if the work has begun."""
+    """The recipe as it was fitted to the devices that training began on, or None if it has not."""
     path = workdir / CONFIG_NAME
     if not (path.exists() and _has_results(workdir)):
         return None
@@ -60,6 +60,7 @@ def recipe_at_first(workdir: Path) -> Recipe | None:
 def claim(
     workdir: Path, recipe: Recipe, fingerprints: dict[str, str], devices: int
 ) -> Iterator[None]:
+    """Locks the work directory, checks that it holds the same work, and stores the recipe."""
     path = workdir / CONFIG_NAME
     fingerprints = fingerprints | {"weights": hosts.together(lambda: _weights_fingerprint(recipe))}
     facts = {"format_version": CONFIG_VERSION, "recipe": as_plain(recipe), "devices": devices}
@@ -118,12 +119,15 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _has_results(workdir: Path) -> bool:
-    """Not so after a first step that ran out of memory, say, and then anything may change."""
+    """Whether any weights or checkpoints are saved. Until they are, the recipe may still change.
+
+    So a run whose first step ran out of memory can be started again with other settings.
+    """
     return any(any(workdir.glob(pattern)) for pattern in RESULTS)
 
 
 def _weights_fingerprint(recipe: Recipe) -> str:
-    """Of the user's own files that runs start from. A name that we supply is left out."""
+    """A hash of the user's own starting weights. Bundled and published ones are left out."""
     digest, runs = hashlib.sha256(), {run.name for run in recipe.runs}
     for name in (name for run in recipe.runs for name in run.starts if name not in runs):
         path = as_path(recipe.weights_of(name))
@@ -134,18 +138,18 @@ def _weights_fingerprint(recipe: Recipe) -> str:
 
 def _start_afresh(path: Path) -> None:
     if path.exists():
-        # Another program's file of that name must not be replaced.
+        # This raises if it is another program's config.json, which must not be replaced.
         _read(path)
     for choice in path.parent.glob(f"runs/*/{CHOICE_NAME}"):
         choice.unlink()
 
 
 def _carry_on(path: Path, recipe: Recipe, fingerprints: dict[str, str]) -> None:
-    """Refuses whatever would not continue the same work, and reopens runs that have grown."""
+    """Refuses a recipe or inputs that differ from the stored ones, and reopens extended runs."""
     workdir, stored = path.parent, _read(path)
     before = from_plain(Recipe, stored["recipe"], str(path))
     added = added_steps(before, recipe)
-    # Version 1 had no such field, and what its checkpoints began with holds for them.
+    # Version 1 had no `correct_clipping`. Its runs keep the behaviour that they began with.
     free = FREE_FIELDS | (set() if "format_version" in stored else {"correct_clipping"})
     _check_same_recipe(workdir, _leaves(lengthened(before, added), free), _leaves(recipe, free))
     _check_same_inputs(path, stored, fingerprints)
@@ -178,7 +182,7 @@ def _check_same_inputs(path: Path, stored: dict[str, Any], fingerprints: dict[st
 
 
 def _reopen(finished: list[Run], workdir: Path) -> None:
-    """A run without final weights carries on. Its earlier result is kept under another name."""
+    """Renames the final weights of finished runs, which makes those runs resume."""
     for run in finished:
         if not any(run_folder(workdir, run.name).glob("checkpoints/*")):
             raise UserError(

@@ -14,9 +14,9 @@ from dn50_jax.training.losses.transport import sinkhorn_divergence
 from dn50_jax.training.losses.wavelet import wavelet_loss
 
 CHARBONNIER_FLOOR = 1e-6
-# `batch_psnr` is the shortfall from this.
+# The `batch_psnr` loss is this minus the batch's PSNR.
 TARGET_DB = 40
-# These compare patches with one another, or pool them before they are scored.
+# These are not means over patches, so they need the whole batch at once.
 OF_WHOLE_BATCH = {"batch_psnr", "histogram", "sinkhorn"}
 
 _OF_TWO_BATCHES: dict[str, Callable[[Images, Images], Array]] = {
@@ -40,7 +40,7 @@ _OF_TWO_BATCHES: dict[str, Callable[[Images, Images], Array]] = {
 
 
 def measure(loss: Loss, output: Images, target: Images, classifiers: Classifiers) -> Array:
-    """The loss, before its weight."""
+    """The value of one loss, before it is multiplied by its weight."""
     if loss.is_perceptual:
         return perceptual_loss(loss.kind, classifiers, output, target)
     if loss.kind == "psnr":

@@ -24,7 +24,10 @@ def luma_chroma_loss(output: Images, target: Images) -> Array:
 
 
 def histogram_loss(output: Images, target: Images) -> Array:
-    """Compares soft histograms over the batch, which its authors keep apart for every sample."""
+    """The L1 distance of soft histograms over the batch.
+
+    As in its authors' code, each pixel position and channel has its own histogram.
+    """
     centers = jnp.linspace(0, 1, HISTOGRAM_BINS)
 
     def histograms(row: Array) -> Array:
@@ -34,7 +37,7 @@ def histogram_loss(output: Images, target: Images) -> Array:
         first, second = (histograms(row) / total for row, total in zip(rows, totals, strict=True))
         return jnp.abs(first - second).mean()
 
-    # Row by row, since all at once would be 256 times the size of the batch.
+    # Row by row, since all rows at once would take 256 times the memory of the batch.
     both = [x.swapaxes(0, 1) for x in (output, target)]
     totals = [
         jax.lax.map(jax.checkpoint(lambda r: histograms(r).sum()), x).sum() + 1e-6 for x in both

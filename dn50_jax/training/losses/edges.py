@@ -8,7 +8,7 @@ from dn50_jax.models.base import Images
 
 SMOOTH, DIFFERENCE = np.array([1.0, 2, 1]), np.array([-1.0, 0, 1])
 EDGE_GAIN = 4
-# Five taps of σ = 1.
+# A Gaussian kernel of five taps, with σ = 1.
 BLUR = np.exp(-0.5 * np.arange(-2, 3) ** 2)
 
 
@@ -32,7 +32,7 @@ def _sobel(x: Images) -> Array:
 
 
 def _filtered(x: Images, vertical: np.ndarray, horizontal: np.ndarray) -> Images:
-    """At valid positions only."""
+    """Applies a separable filter, without padding."""
     height, width = x.shape[1] - len(vertical) + 1, x.shape[2] - len(horizontal) + 1
     x = sum(float(tap) * x[:, at : at + height] for at, tap in enumerate(vertical))  # type: ignore[assignment]
     return sum(float(tap) * x[:, :, at : at + width] for at, tap in enumerate(horizontal))  # type: ignore[return-value]

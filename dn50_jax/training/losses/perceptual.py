@@ -1,4 +1,4 @@
-"""Compares images by the features of a classifier that learnt ImageNet."""
+"""Compares images by the features of a classifier that was trained on ImageNet."""
 
 import functools
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 def perceptual_loss(kind: str, classifiers: Classifiers, output: Images, target: Images) -> Array:
     def features(x: Images) -> Array:
-        # The entries that use VGG-19 give it images as they are.
+        # The entries that use VGG-19 do not normalise its input.
         normalized = (x - jnp.array(IMAGENET_MEAN)) / jnp.array(IMAGENET_STD)
         return classifiers[kind](normalized if kind == "vgg16" else x).astype(jnp.float32)
 

@@ -20,7 +20,7 @@ def ssim_loss(output: Images, target: Images) -> Array:
 
 
 def multiscale_ssim_loss(output: Images, target: Images) -> Array:
-    """Over as many of the five scales as hold a window: all of them from 176 pixels up."""
+    """MS-SSIM over those of its five scales that fit SSIM's filter: all, from 176 pixels up."""
     weights = SCALE_WEIGHTS[: (min(output.shape[1:3]) // SSIM_WINDOW).bit_length()]
     similarity = jnp.ones(())
     for scale, weight in enumerate(weights / weights.sum(), 1):
@@ -35,14 +35,14 @@ def _factors(output: Images, target: Images) -> tuple[Array, Array]:
     vertical, horizontal = map(_windows, output.shape[1:3])
 
     def local_mean(x: Images) -> Images:
-        # Variances are small differences of these means, so they need all of float32.
+        # Variances are small differences of these means, so they need full float32 precision.
         return jnp.einsum("yh,bhwc,xw->byxc", vertical, x, horizontal, precision="highest")
 
     return ssim_factors(output, target, local_mean)
 
 
 def _windows(side: int) -> Array:
-    """A Gaussian window at each valid position, as the rows of a matrix."""
+    """A matrix that applies SSIM's Gaussian filter along one axis, without padding."""
     reach = SSIM_WINDOW // 2
     offsets = jnp.arange(side) - jnp.arange(reach, side - reach)[:, None]
     weights = jnp.exp(-(offsets**2) / (2 * SSIM_SIGMA**2)) * (jnp.abs(offsets) <= reach)

@@ -6,13 +6,13 @@ from jaxtyping import Array, Float
 
 from dn50_jax.models.base import Images
 
-# The square of the blur, 0.05.
+# The entropic regularisation: the square of the blur, 0.05.
 TEMPERATURE = 0.0025
 COOLING_STEPS, SETTLING_STEPS = 100, 100
 
 
 def sinkhorn_divergence(output: Images, target: Images) -> Array:
-    """Each image is one point, and moving one costs half its squared distance."""
+    """Each image is one point, and the cost between two points is half their squared distance."""
     return (
         _transport(output, target) - (_transport(output, output) + _transport(target, target)) / 2
     )

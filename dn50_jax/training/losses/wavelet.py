@@ -14,7 +14,7 @@ BAND_WEIGHTS = np.array([[0.05, 0.025], [0.025, 0.02]], np.float32)
 
 
 def wavelet_loss(output: Images, target: Images) -> Array:
-    """The weighted mean magnitudes of the luma error's four undecimated Symlet-19 bands."""
+    """The weighted L1 norms of the luma error's four undecimated Symlet-19 bands."""
     error = ((output - target) * LUMA).sum(-1)
     vertical, horizontal = (_filter_bank(side) for side in error.shape[1:])
     bands = jnp.einsum("vyh,bhw,uxw->vubyx", vertical, error, horizontal, precision="highest")
@@ -22,7 +22,7 @@ def wavelet_loss(output: Images, target: Images) -> Array:
 
 
 def _filter_bank(size: int) -> Array:
-    """Both periodic filters as matrices, since 38 taps run faster as a product."""
+    """The low-pass and high-pass filters as circulant matrices, which is faster for 38 taps."""
     wavelet = pywt.Wavelet("sym19")
     # The authors rescale the low-pass filter alone.
     taps = np.stack([np.divide(wavelet.dec_lo, np.sqrt(2)), wavelet.dec_hi], axis=1)

@@ -72,7 +72,10 @@ class Adversarial(Supervised):
 def adversarial_losses(
     discriminator: Discriminator, criterion: str, output: Images, clean: Images
 ) -> tuple[Array, Array]:
-    """The network's loss and the discriminator's, cut apart so one backward pass serves both."""
+    """The denoiser's loss and the discriminator's.
+
+    Each stops the gradient to the other's parameters, so one backward pass serves both.
+    """
 
     def error(logits: Array, *, is_clean: bool) -> Array:
         logits = logits.astype(jnp.float32)

@@ -13,27 +13,27 @@ Metrics = dict[str, Array]
 
 
 class Context(NamedTuple):
-    # Which of the objective's sums of losses counts at this step.
+    # The index of the entry of `Supervised.losses` that this step minimises.
     turn: ArrayLike
     key: Array
     classifiers: Classifiers
-    # The objective's own.
+    # The objective's own parameters, such as a discriminator's.
     parameters: Parameters
 
 
 class Objective:
-    """What a run minimises. Most objectives write only `examples` and `loss`."""
+    """What a run minimises. Most subclasses override only `examples` and `loss`."""
 
-    # The σ that the network learns, where that is not the σ of the run's data.
+    # The range of σ that the network is trained on, if it is not that of the run's data.
     sigma_range: tuple[float, float] | None = None
-    # Whether the loss is more than a mean over patches, so that a part cannot work it out alone.
+    # Whether the loss is not a mean over patches, so that one microbatch cannot compute it alone.
     needs_whole_batch = False
 
     def turn(self, step: int, steps: int) -> int:
         return 0
 
     def examples(self, pairs: Pairs, key: Array) -> Any:
-        """All that `loss` is handed, as arrays with a row for each patch.
+        """The inputs of `loss`, as arrays with a row for each patch.
 
         They are drawn for the whole batch, so they do not depend on the number of devices.
         """
@@ -48,27 +48,27 @@ class Objective:
         metrics = self.loss(network, examples, context)
         return metrics["loss"], metrics
 
-    # For an objective that needs the whole batch, when that is run in parts.
+    # The next two methods serve an objective that needs the whole batch, but gets microbatches.
 
     def outputs(self, network: Network, examples: Any, context: Context) -> Any:
-        """What it needs of each patch, from a first pass that takes no gradients."""
+        """What the objective needs from each patch, computed in a first pass without gradients."""
         raise NotImplementedError
 
     def with_whole_batch(self, examples: Any, outputs: Any) -> Any:
-        """Examples that also tell each patch what it must know of the others."""
+        """The examples, with what each patch needs to know about the rest of the batch."""
         raise NotImplementedError
 
-    # For an objective that has parameters of its own.
+    # The remaining methods are for an objective that has parameters of its own.
 
     def declared(self) -> Parameters:
-        """Their shapes."""
+        """The shapes of the objective's parameters."""
         return {}
 
     def initialized(self, seed: int) -> Parameters:
         return {}
 
     def new_state(self, parameters: Parameters) -> dict[str, Any]:
-        """All that it keeps between steps. The keys become prefixes in checkpoints."""
+        """The state that the objective keeps between steps. Its keys become checkpoint prefixes."""
         return {}
 
     def parameters_in(self, state: dict[str, Any]) -> Parameters:
@@ -77,5 +77,5 @@ class Objective:
     def updated(
         self, state: dict[str, Any], gradients: Parameters, rate: ArrayLike
     ) -> dict[str, Any]:
-        """After a step, in which the network had this learning rate."""
+        """The state after one update. `rate` is the denoiser's learning rate at this step."""
         return state

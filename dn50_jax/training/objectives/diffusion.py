@@ -1,4 +1,4 @@
-"""The term that trains OptiMalDiff's diffusion module to find noise added to the output."""
+"""The loss that trains OptiMalDiff's diffusion module to predict noise added to the output."""
 
 import dataclasses
 from typing import Any
@@ -18,7 +18,7 @@ class DiffusionTerm:
     name: str = "diffusion"
 
     def draw(self, pairs: Pairs, key: Array) -> tuple[Array, Images]:
-        """Each patch's β, and its noise."""
+        """Draws each patch's β and its noise."""
         step_key, noise_key = jax.random.split(key)
         beta = jax.random.choice(step_key, DIFFUSION_BETAS, (len(pairs.noisy), 1, 1, 1))
         return beta, jax.random.normal(noise_key, pairs.noisy.shape)

@@ -17,7 +17,7 @@ from dn50_jax.training.objectives.base import Context, Metrics, Objective
 class Examples(NamedTuple):
     noisy: Images
     noisier: Images
-    # The σ of `noisier`, and the share of its variance that was added.
+    # The σ of `noisier`, and the fraction of its noise variance that was added.
     sigma: Array
     added_share: Array
 
@@ -32,19 +32,22 @@ class ScoreMatching(Objective):
         reach = (self.settings.max_ratio**2 - 1) ** 0.5
         ratio = reach * (1 - jax.random.uniform(level_key, own_sigma.shape))
         draws = jax.random.normal(noise_key, noisy.shape)
-        # A grey patch's own noise is alike in all channels, and so must the added noise be.
+        # A grey patch's own noise is the same in all channels, so the added noise must be too.
         is_grey = are_grey(noisy)
         draws = jnp.where(is_grey, draws[..., :1], draws)
         if pairs.lines is None:
             deviation = own_sigma[:, None, None, None] / 255
         else:
-            # At the noisy value, this varies as if a random part of the photons were kept.
+            # Using the variance at the noisy value mimics keeping a random part of the photons.
             deviation = jnp.sqrt(variance(noisy, pairs.lines))
         noisier = noisy + ratio[:, None, None, None] * deviation * draws
         return Examples(noisy, noisier, own_sigma * jnp.hypot(1, ratio), ratio**2 / (1 + ratio**2))
 
     def loss(self, network: Network, examples: Examples, context: Context) -> Metrics:
-        """On average, the noisy patch lies that share of the way from the noisier to the clean."""
+        """The squared error of predicting the noisy patch from the noisier one.
+
+        On average, the noisy patch lies `added_share` of the way from the noisier to the clean.
+        """
         noisy, noisier, sigma, added_share = examples
         denoised = network(noisier, sigma, context.key)
         expected = noisier + added_share[:, None, None, None] * (denoised - noisier)

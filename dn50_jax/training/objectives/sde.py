@@ -34,7 +34,7 @@ class SDE(Objective):
         theta, remaining, level, variance, dt = self.config.schedule
 
         def now(table: np.ndarray) -> Array:
-            """A table starts at step 1, since step 0 has no noise to divide by."""
+            """Each patch's entry in a table, which starts at step 1 as step 0 has no noise."""
             return jnp.asarray(table)[steps - 1, None, None, None]
 
         predicted = network.predict_noise(clean + now(level[1:]) * draws, steps.astype(jnp.float32))
@@ -42,7 +42,8 @@ class SDE(Objective):
         if self.settings.match == "noise":
             error, weight = predicted - draws, now(1 - remaining[1:])
             return {"loss": (weight * jnp.abs(error) + (1 - weight) * error**2).mean()}
-        # What the sampler takes off for this prediction, and what the best step back takes off.
+        # Compares what the sampler would subtract for this prediction with what the ideal reverse
+        # step subtracts.
         taken = now(variance[1:] * (1 + remaining[1:]) / 2 / level[1:]) * predicted
         kept = np.exp(-theta[1:] * dt) * (1 - remaining[:-1]) / (1 - remaining[1:])
         return {"loss": jnp.abs(taken - now((1 - kept) * level[1:]) * draws).mean()}

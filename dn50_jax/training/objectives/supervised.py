@@ -16,14 +16,14 @@ from dn50_jax.training.objectives.base import Context, Metrics, Objective
 
 
 class Tangent(NamedTuple):
-    """A loss of the whole batch, to first order, which makes it a mean over patches."""
+    """A whole-batch loss, linearised at the current outputs, which makes it a mean over patches."""
 
     value: Float[Array, "batch"]
-    # For each of the images that are scored.
+    # Its gradient with respect to each of the scored images, times the batch size.
     slopes: list[Images]
 
     def at(self, images: Sequence[Images]) -> Array:
-        """The whole loss's value, with the gradient that it has for these patches."""
+        """The loss's value for the whole batch, with the right gradient for these patches."""
         pairs = zip(self.slopes, images, strict=True)
         changes = sum((slope * (x - jax.lax.stop_gradient(x))).sum((1, 2, 3)) for slope, x in pairs)
         return (self.value + changes).mean()
@@ -31,9 +31,9 @@ class Tangent(NamedTuple):
 
 class Examples(NamedTuple):
     pairs: Pairs
-    # What the extra term has drawn.
+    # The random values that the `ExtraTerm` has drawn.
     draws: Any = None
-    # One for each loss of the whole batch, when the batch is run in parts.
+    # One for each whole-batch loss, when the batch is split into microbatches.
     tangents: tuple[Tangent, ...] = ()
 
 
@@ -63,7 +63,7 @@ class Supervised(Objective):
         return Examples(pairs, self._extra and self._extra.draw(pairs, key))
 
     def outputs(self, network: Network, examples: Examples, context: Context) -> list[Images]:
-        """The images to be scored, of which the last is the result."""
+        """The images that the losses apply to. The last is the network's result."""
         *earlier, output = network.stages(examples.pairs.noisy, examples.pairs.sigma, context.key)
         return [*earlier, output] if self.settings.every_stage else [output]
 
@@ -80,7 +80,7 @@ class Supervised(Objective):
     def score(
         self, network: Network, images: list[Images], examples: Examples, context: Context
     ) -> Metrics:
-        """Every term is measured in every turn, so one program serves all and logs them all."""
+        """Computes every loss at every step, so that one program serves, and logs them all."""
         pairs, classifiers = examples.pairs, context.classifiers
         tangents = dict(zip(self._of_whole_batch, examples.tangents, strict=False))
         terms = {loss: tangent.at(images) for loss, tangent in tangents.items()}
