@@ -35,7 +35,7 @@ def random_patch(
         patch = np.rot90(patch, int(4 * transpose))
     if augment.flips:
         patch = patch[:: 1 if flip < 0.5 else -1, :: 1 if mirror < 0.5 else -1]
-    # A copy, which does not keep the whole image alive.
+    # A view would keep the whole image in memory.
     return patch.copy()
 
 

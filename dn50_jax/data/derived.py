@@ -1,4 +1,4 @@
-"""Training images that are made of others."""
+"""Training images that are built from others: noisy and clean pairs, and mined squares."""
 
 import dataclasses
 from typing import Self
@@ -9,9 +9,10 @@ from dn50_jax.data.stored import Pixels, StoredImage, stretched_rgb
 from dn50_jax.errors import UserError
 from dn50_jax.value_range import full_range
 
-# Noise widens a picture's range, so little of its clean partner can lie outside that.
+# Noise widens a picture's range, so little of its clean partner should lie outside that range. More
+# than this fraction means that their exposures differ.
 MAX_SHARE_OUTSIDE = 0.25
-# A picture that can spare only a narrower strip than this is too small to split.
+# A picture is not split for validation if the strip would be narrower than this.
 MIN_STRIP = 32
 
 
@@ -21,7 +22,7 @@ class NoisyImage(StoredImage):
 
     noisy: StoredImage
     clean: StoredImage | None
-    # Where it begins, if it is only a part of the picture.
+    # Its top left corner, if it is only a part of the picture.
     top: int = 0
     left: int = 0
 
@@ -39,7 +40,10 @@ class NoisyImage(StoredImage):
         return self.of(self.noisy, self.clean)
 
     def split(self) -> tuple[Self, list[Self]]:
-        """Most of the picture, and squares from a strip along one of its shorter edges."""
+        """Splits a lone picture into a part to train on and squares to validate on.
+
+        The squares come from a strip along one of its shorter edges.
+        """
         if (side := min(max(self.height, self.width) // 4, self.height, self.width)) < MIN_STRIP:
             return self, []
         square = dataclasses.replace(self, height=side, width=side)
@@ -54,12 +58,14 @@ class NoisyImage(StoredImage):
         return self.noisy.reference()
 
     def read(self) -> np.ndarray:
-        """Stretched as the denoiser will stretch the noisy image, and its partner alike.
+        """The pixels, stretched as the denoiser would stretch the noisy image.
 
-        It has 16 bits, since rounding to 8 would change faint noise.
+        A clean partner is stretched alike. They have 16 bits, since rounding to 8 would change
+        faint noise.
         """
         noisy = self.noisy.read_samples()
-        # The denoiser leaves 8-bit levels alone for real noise, and for noise as it has learnt it.
+        # The denoiser does not stretch an 8-bit picture with real noise, or with noise as strong as
+        # it was trained on.
         is_8_bit = noisy.dtype == np.uint8
         value_range = full_range(np.uint8) if is_8_bit else self.noisy.own_range(noisy)
         shared = np.s_[self.top : self.top + self.height, self.left : self.left + self.width]
@@ -76,7 +82,10 @@ class NoisyImage(StoredImage):
 
 
 def _in_unit_of(noisy: np.ndarray, clean: np.ndarray) -> np.ndarray:
-    """Samples of two types either share a unit, or each have white at the top of their type."""
+    """Converts the clean samples to the noisy ones' unit, if their types differ.
+
+    Two types either share a unit, or each has white at the top of its range.
+    """
     if clean.dtype == noisy.dtype:
         return clean
     theirs, own = full_range(noisy.dtype), full_range(clean.dtype)
@@ -84,14 +93,14 @@ def _in_unit_of(noisy: np.ndarray, clean: np.ndarray) -> np.ndarray:
     rescaled = (as_they_are - own.black) * (theirs.span / own.span) + theirs.black
     if {noisy.dtype.name, clean.dtype.name} == {"uint8", "uint16"}:
         return rescaled
-    # An average of integers is saved as floats in either way, and its mean tells which.
+    # An average of integer frames may be saved as floats in either unit, and its mean tells which.
     mean = np.nanmean(noisy, dtype=np.float64)
     return min(as_they_are, rescaled, key=lambda samples: abs(np.nanmean(samples) - mean))
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Cells(StoredImage):
-    """Some squares of an image, each as high and wide as this says."""
+    """Some squares of an image, from hard mining. `height` and `width` are those of one square."""
 
     image: StoredImage
     corners: tuple[tuple[int, int], ...]

@@ -20,7 +20,7 @@ class DataSet:
     homepage: str
     # The address of the folder that holds the archives.
     url: str
-    # Their names, each with its SHA-256 if that is known. The small validation set comes first.
+    # The archives' names, each with its SHA-256 if known. The small validation set comes first.
     archives: dict[str, str | None]
     needs_login: bool = False
 
@@ -50,12 +50,12 @@ DATA_SETS = {
 def download_data_set(
     name: str, output: Path, mirror: str | None = None, keep_archives: bool = False
 ) -> Path:
-    """Returns the set's folder within `output`. The same call again does only what is left."""
+    """Downloads and unpacks a data set, and returns its folder. Calling it again resumes."""
     data_set = DATA_SETS[name]
     if mirror is not None:
         if not mirror.startswith(("http://", "https://")):
             raise UserError("--mirror must start with http:// or https://")
-        # The login is Hugging Face's, and no one else may see it.
+        # The Hugging Face token must not be sent to a mirror.
         data_set = dataclasses.replace(data_set, url=mirror.rstrip("/"), needs_login=False)
     log.log(NOTE, "%s is under its authors' terms: %s", data_set.title, data_set.homepage)
 
@@ -75,7 +75,7 @@ def download_data_set(
 
 
 def _is_unpacked(receipt: Path, folder: Path) -> bool:
-    """A receipt lists an archive's pictures, so that deleted ones are noticed."""
+    """Whether every picture that an archive's receipt lists is still there."""
     return receipt.exists() and all(
         (folder / name).exists() for name in json.loads(receipt.read_bytes())
     )
@@ -85,7 +85,7 @@ def _fetch(data_set: DataSet, archive: Path) -> None:
     secret = get_token() if data_set.needs_login else None
     url, sha256 = f"{data_set.url}/{archive.name}", data_set.archives[archive.name]
     try:
-        # PNG files do not compress, so they take as much room again as their archive.
+        # PNG files do not compress, so unpacking an archive doubles the space that it takes.
         download(url, archive, sha256, Token(secret) if secret else None, copies=2)
     except Refused:
         if not data_set.needs_login:

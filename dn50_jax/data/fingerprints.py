@@ -1,4 +1,4 @@
-"""Short hashes by which a work directory knows its images again, wherever they have moved."""
+"""Short hashes by which a work directory recognises its images, even after they have moved."""
 
 import hashlib
 import os
@@ -18,13 +18,13 @@ def of_names(groups: Sequence[Sequence[StoredImage]]) -> str:
 
 
 def of_pixels(groups: Sequence[Sequence[StoredImage]]) -> str:
-    """Decodes a few images of each group, so it is the same for a folder and its pack."""
+    """A hash of a few decoded images from each group, the same for a folder and its pack."""
     sample = [i for group in groups for i in group[:: len(group) // DECODED_IMAGES + 1]]
     return _digest(map_in_threads(_hash_pixels, sample, per_task=1))
 
 
 def of_files(groups: Sequence[Sequence[StoredImage]]) -> str | None:
-    """Reads a little of every file, which shows one replaced among many. None for other data."""
+    """A hash of a little of every file, to notice one replaced file. None unless all are local."""
     images = [image for group in groups for image in group]
     paths = [i.path for i in images if isinstance(i, ImageFile) and not i.in_bucket]
     return _digest(map_in_threads(_hash_middle, paths)) if len(paths) == len(images) else None

@@ -1,4 +1,4 @@
-"""Tells from its folders' names whether an image is for training, and from which source."""
+"""Tells from folder names whether an image is for training, and which source it belongs to."""
 
 import collections
 import enum
@@ -19,7 +19,7 @@ _WORD = re.compile(r"(?i:div2k)|[A-Z]+(?![^\W\dA-Z_])|[A-Z]?[^\W\dA-Z_]+|\d+")
 
 
 def _any_of(words: str) -> re.Pattern[str]:
-    """Matches whole words in a folder's name, once they are in small letters and spaced."""
+    """A pattern for any of these whole words, in a folder name that is lowercased and spaced."""
     return re.compile(rf"\b({words})(sets?|data(sets?)?|images|imgs|hr|gt)?\b")
 
 
@@ -31,7 +31,7 @@ _TEST = _any_of(
     r"c?bsds? (68|100)|kodak 24|^kodak$|mc ?master|urban 100|^set (5|12|14|68)$"
 )
 _CLEAN = _any_of("clean|gt|hr|hq|ground ?truth|originals?|noise ?free|(no|low|without) noise")
-# Sigma also makes lenses.
+# "Sigma 35 mm" is a lens, not a noise level.
 _NOISY = _any_of(r"noisy|noised?|awgn|lq|sig(ma)? \d+(?! mm)")
 
 
@@ -46,17 +46,17 @@ class Role(enum.Enum):
 
 class Reason(NamedTuple):
     role: Role
-    # The folder whose name tells.
+    # The folder whose name gave this role.
     folder: str
 
 
 def full_size(images: Collection[StoredImage]) -> list[StoredImage]:
-    """Without the low-resolution copies that DIV2K and LSDIR come with."""
+    """The images without the low-resolution copies that DIV2K and LSDIR come with."""
     return [image for image in images if not _LOW_RESOLUTION.search(image.name)]
 
 
 def originals(images: Collection[StoredImage]) -> list[StoredImage]:
-    """Without any copies, low-resolution or noisy, that lie beside them."""
+    """The images without any low-resolution or noisy copies of them."""
     copies = noisy_copies([image.name for image in images])
     return [image for image in full_size(images) if image.name not in copies]
 
@@ -64,9 +64,10 @@ def originals(images: Collection[StoredImage]) -> list[StoredImage]:
 def not_for_training(
     images: Collection[StoredImage], *, trusted: bool, takes_noisy: bool = False
 ) -> dict[StoredImage, Reason]:
-    """The images to leave out. Those for validation are fit to be scored against.
+    """The images to leave out of training, and why. Validation images can still be scored on.
 
-    With `trusted`, the user chose the top folder, so only the challenge's names count there.
+    `trusted` means that the user chose the top folder, so its name counts only if it is one of the
+    challenge's.
     """
     copies = set() if takes_noisy else noisy_copies([image.name for image in images])
 
@@ -91,7 +92,7 @@ def has_one_top_folder(images: Collection[StoredImage]) -> bool:
 
 @functools.lru_cache(1024)
 def _read_folders(path: str, trusted: bool) -> tuple[Reason | None, Reason | None]:
-    """What the folders say of the split, and of noise. An inner one overrules an outer one."""
+    """What a path's folder names say about the split and about noise. Inner folders win."""
     split = noise = None
     is_settled, folders = False, path.split("/")
     for depth, folder in enumerate(folders):
@@ -116,7 +117,7 @@ def _read_folders(path: str, trusted: bool) -> tuple[Reason | None, Reason | Non
 
 
 def describe(left_out: Mapping[StoredImage, Reason]) -> Iterator[str]:
-    """A line for each role, with its folders."""
+    """A line for each reason to leave images out, with their count and folders."""
     counts = collections.Counter(left_out.values())
     for role in Role:
         if found := {reason.folder: n for reason, n in counts.items() if reason.role is role}:
@@ -127,7 +128,7 @@ def describe(left_out: Mapping[StoredImage, Reason]) -> Iterator[str]:
 
 
 def named_after(source: str, images: Sequence[StoredImage]) -> list[StoredImage]:
-    """Those in a folder named after the source, as `DIV2K_train_HR` is, or in LSDIR's layout."""
+    """The images in a folder named after the source, as in `DIV2K_train_HR`, or LSDIR's layout."""
     folder = re.compile(rf"(^|/){re.escape(source)}([-_ ][^/]*)?/", re.IGNORECASE)
     patterns = (folder, _LSDIR_IMAGE) if source == "lsdir" else (folder,)
     return [image for image in images if any(pattern.search(image.name) for pattern in patterns)]

@@ -1,4 +1,4 @@
-"""Lists of images: a text file with a path on each line, or a collection, a tab and a name."""
+"""Lists of images: text files where each line is a path, or a collection, a tab and a name."""
 
 import os
 from collections.abc import Iterable
@@ -21,7 +21,10 @@ def write_list(path: Path, images: Iterable[StoredImage]) -> None:
 
 
 def read_list(path: Path) -> list[tuple[str, str]]:
-    """Each line's location and name, which may be empty. Relative paths start at the list."""
+    """Each line's location and name, which may be empty.
+
+    Paths are relative to the list's folder.
+    """
     text = path.read_bytes().decode("utf-8-sig", "surrogateescape")
     if "\0" in text:
         raise UserError(f"{path} is not UTF-8 text; save it as that")

@@ -1,4 +1,4 @@
-"""Packed data: ArrayRecord shards of small lossless tiles, so that a crop reads only its own."""
+"""Packed data: ArrayRecord shards of small lossless tiles, so that a crop reads only a few."""
 
 import dataclasses
 import itertools
@@ -22,7 +22,10 @@ TILE = 128
 
 
 def encode_tiles(pixels: np.ndarray) -> Iterator[bytes]:
-    """In raster order. Each row is stored less the one above it, which compresses far better."""
+    """An image's tiles, in raster order.
+
+    Rows are stored as differences, which compress far better.
+    """
     for top, left in itertools.product(*(range(0, side, TILE) for side in pixels.shape[:2])):
         tile = pixels[top : top + TILE, left : left + TILE]
         yield np.diff(tile, axis=0, prepend=np.uint8(0)).tobytes()
@@ -32,7 +35,7 @@ def encode_tiles(pixels: np.ndarray) -> Iterator[bytes]:
 class PackedImage(StoredImage):
     shard: str
     first_record: int
-    # Whether it had more than 8 bits, and so was stretched to a range of its own.
+    # Whether the original had more than 8 bits, and so was stretched to its own range.
     was_reduced: bool = False
 
     is_tiled = True
@@ -58,7 +61,7 @@ class PackedImage(StoredImage):
         return pixels
 
     def _records(self, rows: list[list[int]]) -> dict[int, bytes]:
-        """The tiles with these numbers, and perhaps more."""
+        """Reads the tiles with these numbers, and perhaps others between them."""
         spans = [(row[0], row[-1] + 1) for row in rows]
         if is_remote(self.shard):
             # Fetching the tiles between the rows takes less time than another request.
@@ -82,12 +85,12 @@ class PackedImage(StoredImage):
         return os.path.dirname(self.shard), self.name
 
     def stamp(self) -> str:
-        # A shard is named by a hash of its sources' stamps.
+        # A shard's name contains a hash of its source images' stamps, so it changes with them.
         return f"{os.path.basename(self.shard)} {self.first_record}"
 
 
 def _overlaps(wanted: range) -> Iterator[tuple[int, slice, slice]]:
-    """Each tile along an axis, and the part it shares with `wanted`: there, and in the tile."""
+    """For each tile that `wanted` overlaps: its index, and the overlap as a slice of each."""
     for start in range(wanted.start - wanted.start % TILE, wanted.stop, TILE):
         low, high = max(start, wanted.start), min(start + TILE, wanted.stop)
         in_wanted = slice(low - wanted.start, high - wanted.start)
@@ -99,7 +102,7 @@ def is_pack(folder: Path) -> bool:
 
 
 def read_index(folder: Path) -> dict[str, list[Any] | None]:
-    """Each shard's images, as the fields of `PackedImage`, or None until all are packed."""
+    """Each shard's images, as fields of `PackedImage`. The values are None until packing ends."""
     try:
         index = json.loads((folder / INDEX_NAME).read_bytes())
         version, contents = index["format_version"], index["shards"]
@@ -117,7 +120,7 @@ def read_pack(folder: Path) -> list[StoredImage]:
             raise UserError(f"{folder} is not whole; the same `dn50 data pack` finishes it")
         shard = os.fspath(folder / name)
         if not is_remote(shard):
-            # A copy that was cut short shows now, and not some hours into the run.
+            # Opening it finds a truncated copy now, and not hours into the run.
             shards.open_shard(shard)
         images += (PackedImage(label, h, w, shard, *rest) for label, h, w, *rest in entries)
     return images

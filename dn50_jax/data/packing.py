@@ -1,4 +1,4 @@
-"""Writes packed data. Whole shards are kept, so that the same command carries on."""
+"""Writes packed data. Finished shards are kept, so that the same command resumes."""
 
 import hashlib
 import json
@@ -17,12 +17,12 @@ from dn50_jax.errors import UserError
 from dn50_jax.files import is_remote, remove_partial_files, replacing, write_atomically
 from dn50_jax.runtime import core_count
 
-# A shard has this many at least, and more where that keeps all shards open at once in training.
+# The pixels in a shard. Shards are larger if there would otherwise be too many to keep open.
 SHARD_PIXELS = 100_000_000
 
 
 def pack(images: Sequence[StoredImage], folder: Path, workers: int | None = None) -> int:
-    """Returns the number of images packed. Broken ones are reported and left out."""
+    """Packs the images, and returns how many. Broken ones are reported and left out."""
     array_record()
     shards = _plan(images)
     _begin(folder, shards)

@@ -12,7 +12,7 @@ from dn50_jax.inference.pairing import common_size, match_names
 
 
 def pair_up(clean: list[StoredImage], noisy: list[StoredImage]) -> dict[StoredImage, StoredImage]:
-    """With no noisy images given, both sides are looked for among the clean ones."""
+    """Maps clean images to noisy ones. If `noisy` is empty, `clean` is taken to hold both sides."""
     if noisy:
         cleans, noisies = _by_name(clean, skipped_folders=1), _by_name(noisy, skipped_folders=1)
     else:
@@ -53,7 +53,7 @@ def _channels(image: StoredImage) -> tuple[int, ...] | None:
 
 
 def _is_same(first: StoredImage, second: StoredImage) -> bool:
-    """A link is the file that it leads to."""
+    """Whether two images are the same file, following links."""
     if isinstance(first, ImageFile) and isinstance(second, ImageFile):
         paths = first.path, second.path
         if not any(map(is_remote, paths)):

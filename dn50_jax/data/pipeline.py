@@ -1,6 +1,7 @@
-"""The Grain pipeline. Each place in each batch is a pure function of its step.
+"""The Grain pipeline. Each patch is a pure function of the seed, the step and its place.
 
-So resuming is a slice, and a host that reads only its own places gets what one host would.
+A place is an index within the batch. So resuming only skips steps, and hosts that each load their
+own places get the same batch as a single host would.
 """
 
 import collections
@@ -23,23 +24,24 @@ from dn50_jax.noise.own import OwnNoise
 from dn50_jax.recipe import Augment, Phase
 from dn50_jax.runtime import core_count
 
-# Files that outgrow the cache give several patches for each decode, with this many in turn.
+# If the files do not fit in the cache, each decoded image gives several patches, and the batches
+# draw on about `OPEN_IMAGES` images at a time.
 OPEN_IMAGES = 128
 MAX_PATCHES_PER_DECODE = 32
-# Even so, a phase meets this share of the images that it would with one patch for each decode.
+# A phase must still see this fraction of the images that it would with one patch per decode.
 MIN_COVERAGE = 0.92
-# Each thread reads this many parts of batches ahead, and at least this many decodes.
+# Each thread reads ahead by `PARTS_AHEAD` pieces of batches, and at least `DECODES_AHEAD` decodes.
 PARTS_AHEAD, DECODES_AHEAD = 4, 2
-# Grain's shuffle takes milliseconds for each index of a pool that is much smaller than this.
+# On a pool much smaller than this, Grain's shuffle takes milliseconds for each index.
 SMALL_POOL = 128
 
 
 class Batch(NamedTuple):
-    # NHWC: uint8, or uint16 with noise of their own. Pairs have six channels, the noisy first.
+    # NHWC: uint8, or uint16 for images with their own noise. Pairs have six channels, noisy first.
     patches: np.ndarray
-    # Of each patch's own noise: 0 for a clean one.
+    # The σ of each patch's own noise, which is 0 for a clean patch.
     sigma: np.ndarray
-    # That noise's `NoiseLine` in each channel.
+    # That noise's variance, as a `NoiseLine` for each channel.
     lines: np.ndarray
 
 
@@ -65,7 +67,7 @@ def batches(
     reader: Reader,
     places: Sequence[int] | None = None,
 ) -> grain.MapDataset:
-    """The phase's batches, one for each step: whole, or just these places in them."""
+    """The phase's batches, one for each step: whole, or only the patches at `places`."""
     own = range(phase.batch) if places is None else places
     cut = _Cutter(pools, phase, augment, seed, reader, len(own))
     return grain.MapDataset.range(phase.steps).map(lambda step: cut(step, own))
@@ -80,13 +82,13 @@ def load_batches(
     places: Sequence[int] | None = None,
     first_step: int = 0,
 ) -> Iterator[Batch]:
-    """What `batches` holds from a step on, read ahead on all the cores.
+    """Yields the same batches as `batches`, from `first_step` on, prefetched on all cores.
 
-    The threads share the places of a batch, so that each holds only a part of it.
+    Each batch is split among the threads, so that no thread holds a whole one.
     """
     own = range(phase.batch) if places is None else places
     threads = _thread_count(pools)
-    # Neighbouring places decode at the same step, so they go to different threads.
+    # Adjacent places need a new decode at the same step, so they go to different threads.
     parts = [own[first::threads] for first in range(min(threads, len(own)))]
     cut = _Cutter(pools, phase, augment, seed, reader, len(own), threads)
     pieces = grain.MapDataset.range(first_step * len(parts), phase.steps * len(parts)).map(
@@ -116,7 +118,7 @@ def _join(parts: Sequence[Batch]) -> Batch:
 
 
 class _Cutter:
-    """The function from a step and some places to their patches."""
+    """Cuts the patches for a step, at the given places in the batch."""
 
     def __init__(
         self,
@@ -136,7 +138,7 @@ class _Cutter:
         self.patches_per_decode = min(stream.per_visit for stream in self._streams)
 
     def __call__(self, step: int, places: Sequence[int]) -> Batch:
-        # Each round of steps has every size once.
+        # Each round of steps uses every patch size once, in random order.
         round_, position = divmod(step, len(self._streams))
         order = np.random.default_rng([*self._seed, round_]).permutation(len(self._streams))
         stream = self._streams[order[position]]
@@ -146,7 +148,7 @@ class _Cutter:
 
 
 def _epochs(count: int, seed: int) -> grain.MapDataset:
-    """The indices of so many images, in a new order for each epoch, without end."""
+    """An endless sequence of image indices, shuffled anew for each epoch."""
     indices = grain.MapDataset.range(count)
     if count >= SMALL_POOL:
         return indices.shuffle(seed).repeat()
@@ -156,9 +158,9 @@ def _epochs(count: int, seed: int) -> grain.MapDataset:
 
 
 def _patches_per_decode(pools: Sequence[Pool], patches: int, most: int) -> int:
-    """As many as still let that number of patches meet nearly all the images that they could."""
+    """The most patches per decode, up to `most`, that still reach `MIN_COVERAGE`."""
     total = sum(pool.weight for pool in pools)
-    # A pool may list an image several times. These count the images by how often.
+    # A pool may list an image several times. Each tally counts its images by how often.
     tallies = [collections.Counter(collections.Counter(pool.images).values()) for pool in pools]
 
     def images_met(decodes: float) -> float:
@@ -173,9 +175,10 @@ def _patches_per_decode(pools: Sequence[Pool], patches: int, most: int) -> int:
 
 
 def _shared_epoch(whole: Pool, part: Pool, seed: Sequence[int], start: float) -> dict[int, int]:
-    """A first epoch of `part`, as indices by position, in an order that depends only on `whole`.
+    """The first epoch's order for `part`, the images of `whole` that are large enough.
 
-    Each patch size starts at another point of that order, and so meets other images.
+    It maps positions to indices. All patch sizes follow one shuffle of `whole`, but each from its
+    own `start`, so that they see different images.
     """
     ranks = np.random.default_rng(seed).permutation(len(whole.images))
     ranks = (ranks - round(start * len(ranks))) % len(ranks)
@@ -184,10 +187,12 @@ def _shared_epoch(whole: Pool, part: Pool, seed: Sequence[int], start: float) ->
 
 
 class _Stream:
-    """Patches of one size. Images are dealt to lanes, which the places of a batch read in turn.
+    """The patches of one size.
 
-    A lane stays with an image for several patches, all cut when it is decoded. The lanes move on at
-    different steps, so the decoding is spread evenly, and no batch has one image twice over.
+    Images are assigned to lanes, and the places of successive batches cycle through the lanes. A
+    lane stays with one image for several patches (a visit), which are all cut when it is decoded.
+    The lanes change images at different steps, so the decoding is spread evenly, and no batch has
+    two patches from one visit.
     """
 
     def __init__(
@@ -201,7 +206,7 @@ class _Stream:
         seed: Sequence[int],
         reader: Reader,
     ) -> None:
-        """`number` picks one of the phase's sizes."""
+        """`number` is the index of this stream's size in `phase.patches`."""
         batch, size, sizes = phase.batch, phase.patches[number], len(phase.patches)
         self._pools, self._size, self._augment = large_enough(pools, size, augment), size, augment
         self._batch, self._seed, self._reader = batch, (*seed, number), reader
@@ -219,14 +224,14 @@ class _Stream:
         self._keeps_images = sum(map(decoded_bytes, files)) <= reading.CACHE_BYTES
         self.per_visit, self._lanes = 1, batch
         if not (self._keeps_images or augment.whole):
-            # No more patches than an image has pixels for, which also bounds their memory.
+            # No more patches than an image has room for, which also bounds their memory.
             room = statistics.fmean(image.area for image in files) / (size * augment.reduction) ** 2
             most = min(MAX_PATCHES_PER_DECODE, round(room))
             self.per_visit = _patches_per_decode(self._pools, phase.steps * batch, most)
         if self.per_visit > 1:
             lanes_per_place = max(2, math.ceil(OPEN_IMAGES / batch))
             self._lanes = batch * lanes_per_place
-            # Many threads are at work on several steps at once.
+            # The cache must cover the several steps that the threads work on at once.
             kept = 2 * lanes_per_place * own_places + 2 * DECODES_AHEAD * threads
             self._visit = shared_cache(self._visit, kept)  # type: ignore[method-assign]
 

@@ -1,4 +1,4 @@
-"""Reads training images: a broken one is reported once, and its neighbour takes its place."""
+"""Reads training images. A broken one is reported once, and the next one takes its place."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ def decoded_bytes(image: StoredImage) -> int:
 
 
 def shared_cache(function: Callable[..., Any], size: int, size_of: Any = None) -> Any:
-    """Keeps the latest results. A thread waits for a result that another is computing."""
+    """An LRU cache for threads. A thread waits for a result that another is already computing."""
     cache: cachetools.LRUCache = cachetools.LRUCache(size, size_of)
     return cachetools.cached(cache, condition=threading.Condition())(function)
 
@@ -38,7 +38,10 @@ class Reader:
         )
 
     def sites(self, image: StoredImage, *, keep: bool = False) -> list[Pixels]:
-        """Empty for a broken image. With `keep`, the next read finds it decoded."""
+        """The areas that patches may be cut from: none if the image is broken.
+
+        `keep` caches them.
+        """
         if image not in self._broken:
             try:
                 return self._kept(image)[0] if keep else image.sites()
@@ -50,7 +53,7 @@ class Reader:
     def first_readable(
         self, images: Sequence[StoredImage], start: int, *, keep: bool
     ) -> tuple[list[Pixels], OwnNoise]:
-        """Its sites, and its own noise."""
+        """The `sites` and the measured noise of the first readable image from `start` on."""
         for offset in range(len(images)):
             image = images[(start + offset) % len(images)]
             if sites := self.sites(image, keep=keep):
@@ -66,7 +69,7 @@ class Reader:
     def center_crops(
         self, images: Sequence[StoredImage], size: int
     ) -> dict[StoredImage, np.ndarray]:
-        """The middles of the images, all as large as at least half of them allow."""
+        """Central crops of one size: `size`, or the median image's. Smaller images are left out."""
         crops = {image: middle(site, size) for image in images for site in self.sites(image)}
         if sides := sorted(min(crop.shape[:2]) for crop in crops.values()):
             size = sides[len(sides) // 2]

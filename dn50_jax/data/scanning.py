@@ -1,4 +1,4 @@
-"""Lists the images at a location, with their sizes, and decodes none."""
+"""Lists the images at a location, with their sizes, without decoding them."""
 
 import functools
 import itertools
@@ -20,14 +20,14 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MAX_NAMED_PROBLEMS = 10
-# Threads hide the waits of a network's file system. Each takes many files, to stay cheap.
+# Threads hide the latency of a network file system. Each task has many files, to cut overhead.
 BUCKET_THREADS, FILES_PER_TASK = 32, 64
 
 
 def scan(location: str, within: tuple[Path, ...] = ()) -> list[StoredImage]:
-    """A picture, a folder of them, packed data, a list, or `tfds:NAME`.
+    """Lists the images in a file, a folder, packed data, a list, or `tfds:NAME`.
 
-    `within` holds the lists that led here.
+    `within` holds the lists that led here, so that a list that includes itself is found.
     """
     if location.startswith("tfds:"):
         from dn50_jax.data.tfds_images import read_tfds
@@ -72,7 +72,7 @@ def _listed(path: Path, within: tuple[Path, ...]) -> list[StoredImage]:
         if not (name in collection(location) if name else as_path(location).exists()):
             raise UserError(f"{path} lists {name or location}, which does not exist")
     paths = [as_path(location) for location, name in entries if not name]
-    # Named as in their common folder, so that what lies above it means nothing.
+    # Files are named from their common folder on, so that the folders above it do not matter.
     levels = map(set, zip(*(file.parent.parts for file in paths), strict=False))
     depth = max(0, len(list(itertools.takewhile(lambda names: len(names) == 1, levels))) - 1)
     files = {"/".join(file.parts[depth:]): file for file in paths}
@@ -81,7 +81,7 @@ def _listed(path: Path, within: tuple[Path, ...]) -> list[StoredImage]:
 
 
 def _measured(files: Mapping[str, Path], origin: Path) -> list[StoredImage]:
-    """Reads every header, and reports the files that are no use."""
+    """Reads every file's header, and reports the files that cannot be used."""
 
     def measure(name: str) -> list[StoredImage] | UserError:
         try:

@@ -18,7 +18,7 @@ WRITER_OPTIONS = "group_size:1,zstd:1"
 READER_OPTIONS = "readahead_buffer_size:64M"
 READ_BUFFER_BYTES = 2**15
 
-# The library gives only text. These are the ways in which Google's client reports a failure.
+# The library's errors are only text. These match how Google's client reports a failure.
 _REFUSED = re.compile(r"Permanent error")
 _GAVE_UP = re.compile(r"Retry policy exhausted|Too many transient|curl", re.IGNORECASE)
 
@@ -42,7 +42,7 @@ def write_shard(path: Path, records: Iterable[bytes]) -> None:
 
 
 def read_records(shard: str, start: int, stop: int) -> list[bytes]:
-    """In a bucket, this is one request."""
+    """The records from `start` up to `stop`. In a bucket, they take one request."""
     reader = open_shard(shard)
     try:
         return reader.read(start, stop)
@@ -61,14 +61,14 @@ def open_shard(shard: str) -> Any:
     if is_remote(shard):
         _allow_many_open_files()
     else:
-        # A file that is missing or forbidden is reported as such, and not as damaged.
+        # Opening it here reports a missing or forbidden file as such, and not as damaged.
         open(shard, "rb").close()
     try:
         reader = library.ArrayRecordReader(
             shard, READER_OPTIONS, file_reader_buffer_size=READ_BUFFER_BYTES
         )
         if not reader.ok():
-            # Only closing it raises the cause.
+            # The reader raises the cause only when it is closed.
             reader.close()
     except RuntimeError as error:
         raise _failure(shard, error) from None
@@ -88,7 +88,7 @@ def _failure(shard: str, error: Exception) -> OSError:
 
 @functools.cache
 def _allow_many_open_files() -> None:
-    """Each shard in a bucket holds several sockets, and the usual limit is 1,024."""
+    """Raises the limit on open files, usually 1,024, as each shard in a bucket holds sockets."""
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

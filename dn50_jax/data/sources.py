@@ -1,4 +1,4 @@
-"""Finds the images that `--data` names, and deals them out to a recipe's sources."""
+"""Finds the images that `--data` names, and assigns them to a recipe's sources."""
 
 import dataclasses
 import functools
@@ -22,14 +22,14 @@ from dn50_jax.recipe import Data, Source
 
 VALIDATION, NOISY = "validation", "noisy"
 MAX_VALIDATION_IMAGES = 32
-# With no validation set, one image in this many is held back.
+# With no validation set, one image in this many is held out.
 HOLD_BACK_ONE_IN = 20
 
 _NAMED = re.compile(r"([A-Za-z][\w-]*)=(.+)")
 
 
 class Pool(NamedTuple):
-    """Images that are drawn with equal chances."""
+    """Images that are all equally likely to be drawn."""
 
     label: str
     images: Sequence[StoredImage]
@@ -38,6 +38,8 @@ class Pool(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Catalog:
+    """All the images that `--data` gave: by source, for any source, and for validation."""
+
     named: dict[str, list[StoredImage]]
     unnamed: list[StoredImage]
     validation: list[StoredImage]
@@ -56,7 +58,7 @@ class Catalog:
         return images if source.limit is None else by_lot(images)[: source.limit]
 
     def pools(self, data: Data, chosen: Sequence[Sequence[StoredImage]] = ()) -> list[Pool]:
-        """`chosen` takes the place of each source's images."""
+        """The pools to train on. `chosen`, if given, replaces each source's images."""
         pools = [
             Pool(source.name, self._divided(images, data)[0], source.weight or 0)
             for source, images in zip(
@@ -81,7 +83,10 @@ class Catalog:
     def _divided(
         self, images: Sequence[StoredImage], data: Data
     ) -> tuple[Sequence[StoredImage], Sequence[StoredImage]]:
-        """To train and to validate on. With no clean image to spare, noisy ones are held back."""
+        """Splits the images into those to train on and those to validate on.
+
+        Only noisy images and pairs are split here, and only if there is no validation set.
+        """
         images = self._as_held(images, data)
         if self.validation or data.holds == "clean":
             return images, []
@@ -100,7 +105,7 @@ class Catalog:
         return images
 
     def describe(self, uses: Sequence[Data]) -> list[str]:
-        """The plan's lines on the images that are not trained on."""
+        """Lines for the training plan, about the images that are not trained on."""
         count = len({image for data in uses for image in self.held_out(data)})
         return [
             f"validation: {count} images held out",
@@ -108,7 +113,7 @@ class Catalog:
         ]
 
     def fingerprints(self) -> dict[str, str]:
-        """Work directories store these, so an entry's meaning must never change."""
+        """Hashes of the data. Work directories store them, so their meanings must never change."""
         groups = [self.unnamed, *(self.named[name] for name in sorted(self.named))]
         groups += [list(self.partners.values())] if self.partners else []
         entries = {
@@ -127,7 +132,10 @@ def demo_catalog() -> Catalog:
 
 
 def build_catalog(arguments: Sequence[str], uses: Sequence[Data]) -> Catalog:
-    """Each argument is `LOCATION`, `SOURCE=LOCATION` or `validation=LOCATION`."""
+    """Finds and sorts the images that the `--data` arguments name.
+
+    Each argument is `LOCATION`, `SOURCE=LOCATION` or `validation=LOCATION`.
+    """
     holds = {data.holds for data in uses}
     known = {source.name for data in uses for source in data.sources} | {VALIDATION}
     groups = _scan_groups(arguments, known | {NOISY} if "pairs" in holds else known)
@@ -139,14 +147,14 @@ def build_catalog(arguments: Sequence[str], uses: Sequence[Data]) -> Catalog:
     if partners and not set(given) <= partners.keys():
         raise UserError("pairs are validated on pairs; give a validation= within the clean folder")
 
-    # A folder may hold both sides of its pairs, and the clean one stands for each pair.
+    # A folder may hold both sides of its pairs. Each pair is listed by its clean image only.
     excluded = {*given, *left_out, *partners.values()}
     candidates = partners or everything
     published = [i for i in candidates if i in left_out and left_out[i].role is Role.VALIDATION]
     validation = by_lot(given or published)[:MAX_VALIDATION_IMAGES]
     excluded |= _copies(validation, everything) if given else set()
     if holds == {"noisy"}:
-        # Only a folder that is named for validation can be taken to be clean.
+        # Among noisy images, only a folder given as `validation=` can be assumed to be clean.
         validation = validation if given else []
     elif not validation:
         validation = _held_back([image for image in candidates if image not in excluded])
@@ -164,7 +172,7 @@ def build_catalog(arguments: Sequence[str], uses: Sequence[Data]) -> Catalog:
 
 
 def _copies(originals: Sequence[StoredImage], images: Sequence[StoredImage]) -> set[StoredImage]:
-    """Those that are the same picture in a folder of the same name, as within a pack."""
+    """The images that duplicate one of `originals` in name, folder and pixels, as in a pack."""
 
     def outline(image: StoredImage) -> tuple[object, ...]:
         return *image.name.split("/")[-2:], image.height, image.width
@@ -179,7 +187,10 @@ def _copies(originals: Sequence[StoredImage], images: Sequence[StoredImage]) -> 
 def _left_out(
     groups: dict[str, list[StoredImage]], *, takes_noisy: bool
 ) -> dict[StoredImage, Reason]:
-    """A folder that is given alone, or for a source, was chosen on purpose, whatever its name."""
+    """The images to leave out of training, because of their folders' names.
+
+    A folder that is given alone, or for a source, was chosen on purpose, whatever its name.
+    """
     left_out: dict[StoredImage, Reason] = {}
     for source, images in groups.items():
         trusted = bool(source) or (len(groups) == 1 and layouts.has_one_top_folder(images))
@@ -205,4 +216,5 @@ def _held_back(images: Sequence[StoredImage]) -> list[StoredImage]:
 
 
 def by_lot(images: Sequence[StoredImage]) -> list[StoredImage]:
+    """The images in a pseudo-random order that depends only on their file names."""
     return sorted(images, key=lambda image: hashlib.sha256(bytes(Path(image.file_name))).digest())

@@ -18,7 +18,7 @@ from dn50_jax.images import list_planes, read_planes
 from dn50_jax.pixels import from_unit, to_unit
 from dn50_jax.value_range import ValueRange, find_range
 
-# A channel of a stack takes its range from up to this many planes, evenly spaced.
+# The value range of a stack's channel is found from up to this many evenly spaced planes.
 PLANES_FOR_RANGE = 64
 
 
@@ -33,12 +33,12 @@ class Pixels(Protocol):
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class StoredImage:
-    # Its path from the folder that was named, that folder included. It survives a move.
+    # Its path from the folder that the user named, that folder included. It survives a move.
     name: str = dataclasses.field(compare=False)
     height: int
     width: int
 
-    # Whether a part costs no more to read than its share of the whole.
+    # Whether a crop can be read without decoding the whole image.
     is_tiled: ClassVar[bool] = False
 
     def fits(self, patch: int) -> bool:
@@ -57,31 +57,31 @@ class StoredImage:
         return is_remote(self.reference()[0].removeprefix("tfds:"))
 
     def read(self) -> np.ndarray:
-        """All of it, as 8-bit RGB. One that is broken raises a UserError."""
+        """The whole image, as 8-bit RGB. A broken image raises a UserError."""
         raise NotImplementedError
 
     def read_reduced(self) -> tuple[np.ndarray, bool]:
-        """What `read` returns, and whether that was reduced from deeper samples."""
+        """What `read` returns, and whether the image had more than 8 bits."""
         return self.read(), False
 
     def read_samples(self) -> np.ndarray:
-        """Grey or RGB, in the type and unit in which it is stored."""
+        """The grey or RGB samples, in the type and unit in which they are stored."""
         return self.read()
 
     def own_range(self, samples: np.ndarray) -> ValueRange:
-        """The range in which it would be denoised, given what `read_samples` returned."""
+        """The value range that the denoiser would use, given what `read_samples` returned."""
         return find_range([samples])
 
     def sites(self) -> list[Pixels]:
-        """The parts that patches may be cut from."""
+        """The areas that patches may be cut from: usually just the whole image."""
         return [self.read()]
 
     def reference(self) -> tuple[str, ...]:
-        """How a list names it: by its file, or by its collection and its name there."""
+        """How a list of images names it: by its file, or by its collection and its name there."""
         raise NotImplementedError
 
     def stamp(self) -> str:
-        """Changes when its content may have."""
+        """A cache key that changes whenever the image's content may have."""
         return f"{self.reference()} {self.height} {self.width}"
 
 
@@ -99,7 +99,7 @@ class ImageFile(StoredImage):
         return stretched_rgb(samples, self.own_range(samples), np.uint8), True
 
     def read_samples(self) -> np.ndarray:
-        # One request fetches all of an object in a bucket, where reading in place takes many.
+        # Copying an object from a bucket takes one request, and reading it in place takes many.
         with _reporting_loss(self.path), on_disk(self.path) as path:
             (samples,) = read_planes(path, [0])
         return samples
@@ -114,10 +114,10 @@ class ImageFile(StoredImage):
 
 
 class Stack:
-    """What the planes of one file share: a range for each channel."""
+    """What the planes of one file share: a value range for each channel."""
 
     def __init__(self, path: Path, channels: Sequence[int]) -> None:
-        """`channels` has that of each plane."""
+        """`channels` holds the channel number of each plane."""
         self.channels, self._path = tuple(channels), path
         self._ranges: dict[int, ValueRange] = {}
         self._lock = threading.Lock()
@@ -155,7 +155,7 @@ class StackPlane(ImageFile):
 
 
 def images_in_file(name: str, path: Path) -> list[StoredImage]:
-    """From the header alone."""
+    """The file's images, one for each plane. Only its header is read."""
     planes = list_planes(path)
     if len(planes) == 1:
         return [ImageFile(name, planes[0].height, planes[0].width, path)]
@@ -168,7 +168,7 @@ def images_in_file(name: str, path: Path) -> list[StoredImage]:
 
 
 def stretched_rgb(samples: np.ndarray, value_range: ValueRange, dtype: DTypeLike) -> np.ndarray:
-    """RGB in which the range fills an unsigned type. NaN becomes black."""
+    """Converts to RGB in an unsigned type, stretching the range to fill it. NaN becomes black."""
     pixels = value_range.stretch(samples)
     if pixels.dtype != dtype:
         pixels = from_unit(np.nan_to_num(to_unit(pixels), copy=False), np.dtype(dtype))

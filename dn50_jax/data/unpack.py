@@ -15,12 +15,15 @@ from dn50_jax.files import replacing
 CHUNK_BYTES = 2**20
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError)
 
-# A name, a size in bytes, and the content.
+# An archive member's name, size in bytes, and content.
 _Member = tuple[str, int, IO[bytes]]
 
 
 def unpack(archive: Path, folder: Path) -> list[str]:
-    """Returns the pictures' names. Each appears whole or not at all, and is written only once."""
+    """Unpacks the PNG files, and returns their names.
+
+    Each is written atomically, and not again if it is already there.
+    """
     members = _zip_members if archive.suffix == ".zip" else _tar_members
     names = []
     try:
@@ -55,7 +58,7 @@ def _zip_members(archive: Path) -> Iterator[_Member]:
 
 
 def _tar_members(archive: Path) -> Iterator[_Member]:
-    # Unlike a zip file, it has one checksum, at its end. No picture is written before that passes.
+    # Its only checksum is at its end, and is checked before any picture is written.
     with gzip.open(archive) as whole:
         while whole.read(CHUNK_BYTES):
             pass

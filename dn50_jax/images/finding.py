@@ -31,7 +31,7 @@ def find_images(folder: Path) -> list[Path]:
 
 
 def _in_bucket(folder: Path) -> list[Path]:
-    """One listing of the whole tree, where a walk would ask about each object."""
+    """Lists a bucket's pictures from one listing of the tree, not a request for each object."""
     import fsspec
 
     bucket, root = fsspec.url_to_fs(os.fspath(folder))

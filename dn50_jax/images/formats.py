@@ -1,4 +1,4 @@
-"""The picture formats: their suffixes, what each can hold, and advice for those that we lack."""
+"""The picture formats: their suffixes, what each can hold, and advice on unsupported ones."""
 
 import contextlib
 import importlib
@@ -16,7 +16,7 @@ MAX_PIXELS = 250_000_000
 class Format(NamedTuple):
     name: str
     suffixes: tuple[str, ...]
-    # The most bits of an unsigned sample. Only TIFF also holds signed and float samples.
+    # The largest bit depth of an unsigned sample. Only TIFF also holds signed and float samples.
     bits: int
     has_alpha: bool = True
     is_lossy: bool = False
@@ -50,7 +50,7 @@ FORMAT_NAMES = "PNG, JPEG, TIFF, WebP, BMP, HEIC or AVIF"
 SUPPORTED = {suffix: format for format in FORMATS for suffix in format.suffixes}
 
 RAW_ADVICE = "camera RAW is not supported; develop it to a 16-bit TIFF, in darktable for example"
-# These are pictures all the same, so passing over them in silence would look like success.
+# These are reported as unsupported, since skipping them silently would look like success.
 _ADVICE = {
     RAW_ADVICE: "3fr arw cr2 cr3 crw dcr dng erf fff gpr iiq kdc mef mos mrw nef nrw orf ori pef "
     "raf raw rw2 rwl sr2 srf srw x3f",

@@ -1,4 +1,4 @@
-"""OME's XML names the file that holds each plane, which matters once a file stands alone."""
+"""Edits OME-TIFF's XML, which names the file that holds each plane."""
 
 from xml.etree import ElementTree
 from xml.sax.saxutils import quoteattr
@@ -27,7 +27,7 @@ def _is_here(element: ElementTree.Element, uuid: str | None, name: str) -> bool:
 
 
 def renamed(xml: bytes, old_name: str, new_name: str) -> bytes:
-    """Fiji follows the name, so a result beside its original would show the original's pixels."""
+    """Renames the file in the XML. Otherwise Fiji would follow it to the original's pixels."""
     old, new = (
         f"{NAMING}={quoteattr(name)}".encode(errors="replace") for name in (old_name, new_name)
     )

@@ -12,7 +12,7 @@ from PIL import ExifTags, Image
 from dn50_jax.images.formats import Format
 
 EXIF_PREFIX = b"Exif\0\0"
-# A result cannot do without these, since it would be shown wrongly.
+# A result must keep these, since it would be displayed wrongly without them.
 ORIENTATION, PROFILE, TRANSPARENCY = "orientation", "colour profile", "transparency"
 
 
@@ -25,17 +25,17 @@ class Metadata:
     dpi: tuple[float, float] | None = None
     # The primaries and the transfer curve as H.273 numbers them, if they are not those of sRGB.
     color_code: tuple[int, int] | None = None
-    # The bits of a sample in the file, if they are fewer than the pixels' type has.
+    # The bit depth in the file, if it is less than that of the pixels' type.
     bits: int | None = None
     # What the format's own encoder needs in order to write the same file around new pixels.
     template: Any = None
-    # The names of what only the template holds, and of what not even it holds.
+    # The names of the metadata that only the template keeps, and of those that are always lost.
     extras: tuple[str, ...] = ()
     lost: tuple[str, ...] = ()
 
     @classmethod
     def from_info(cls, format: Format, info: dict[Any, Any], **fields: Any) -> "Metadata":
-        """From the `info` that Pillow and its plug-ins give an image."""
+        """Builds metadata from the `info` that Pillow and its plug-ins give an image."""
         exif = (info.get("exif") or b"").removeprefix(EXIF_PREFIX)
         dpi = info.get("dpi")
         common: dict[str, Any] = {
@@ -95,7 +95,7 @@ def present(features: dict[str, Any]) -> tuple[str, ...]:
 
 
 def rescaled(samples: np.ndarray, bits: int, new_bits: int) -> np.ndarray:
-    """The same tones with another number of bits."""
+    """Rescales samples from one bit depth to another."""
     if bits == new_bits:
         return samples
     tones = np.rint(np.linspace(0, 2**new_bits - 1, 2**bits))

@@ -1,4 +1,4 @@
-"""Reads a picture as it is stored, or refuses it with the cause."""
+"""Reads a picture as it is stored, or says why it cannot be read."""
 
 import contextlib
 import importlib.util
@@ -77,7 +77,7 @@ def _as_rgb(pixels: np.ndarray, *, keep_depth: bool) -> np.ndarray:
 
 
 def list_planes(path: Path) -> list[PlaneHeader]:
-    """What is denoised on its own, from the header alone.
+    """Lists a file's planes, the pictures that are denoised separately, from its header alone.
 
     An ordinary picture is one plane. A stack has one for each page and separate channel.
     """
@@ -88,7 +88,7 @@ def list_planes(path: Path) -> list[PlaneHeader]:
 
 
 def read_planes(path: Path, numbers: Iterable[int] | None = None) -> Iterator[np.ndarray]:
-    """These planes or all, one at a time: grey or RGB without alpha, in the file's sample type."""
+    """Yields the numbered planes, or all: grey or RGB without alpha, in the file's sample type."""
     with _opened(path) as (format, file):
         if format is formats.TIFF:
             yield from format.codec.decode_planes(file, numbers)

@@ -27,7 +27,7 @@ KEPT_COMPRESSIONS = (
     COMPRESSION.NONE, COMPRESSION.LZW, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE,
     COMPRESSION.PACKBITS, COMPRESSION.LZMA, COMPRESSION.ZSTD,
 )  # fmt: skip
-# These belong to such a compression, and libtiff complains of them beside another.
+# These tags belong to the replaced compressions, and libtiff complains if they remain.
 OBSOLETE_TAGS = (
     "JPEGTables", "LercParameters", "ReferenceBlackWhite", "YCbCrCoefficients",
     "YCbCrPositioning", "YCbCrSubSampling",
@@ -38,7 +38,7 @@ Segments = list[tuple[int, int]]
 
 
 def remarks_on(planes: Sequence[Plane]) -> list[str]:
-    """What a user would not expect of the rewritten file."""
+    """Warnings about ways in which the rewritten file may surprise the user."""
     layouts = [plane.layout for plane in planes]
     lossy = {COMPRESSION(page.compression).name for page in layouts if not _keeps_compression(page)}
     remarks = [f"is compressed with Deflate, in place of {name}" for name in sorted(lossy)]
@@ -48,7 +48,7 @@ def remarks_on(planes: Sequence[Plane]) -> list[str]:
 
 
 class Rewriter:
-    """Writes into a file that begins as a copy of the planes' own."""
+    """Writes new pixels into a copy of the file that the planes came from."""
 
     def __init__(self, file: BinaryIO, planes: Sequence[Plane]) -> None:
         pages = [page for plane in planes for page in (*plane.pages, *plane.reductions)]
@@ -77,14 +77,17 @@ class Rewriter:
             self._file.writelines(chunks)
             return
         old = zip(page.dataoffsets, page.databytecounts, strict=True)
-        # Some writers store equal tiles once, and such a place cannot be written twice.
+        # Some writers store identical tiles only once, and that shared space cannot be reused.
         free = [(offset, count) for offset, count in old if offset and self._uses[offset] == 1]
         self.moved.append((page, _place(self._file, chunks, free)))
 
 
 @contextlib.contextmanager
 def rewriting(source: Path, target: Path, planes: Sequence[Plane]) -> Iterator[Rewriter]:
-    """The target appears at the end. If no plane has changed, it keeps its compression too."""
+    """Yields a `Rewriter`. The target appears only once the block has succeeded.
+
+    If no plane has changed, the target keeps even a compression that would have been replaced.
+    """
     with replacing(target, can_be_redone=True) as partial:
         shutil.copyfile(source, partial)
         with partial.open("r+b") as file:
@@ -140,7 +143,7 @@ def _keeps_compression(layout: TiffPage) -> bool:
 
 
 def _place(file: BinaryIO, chunks: list[bytes], old: Segments) -> Segments:
-    """Writes the chunks where the old ones lay as far as they fit, and the rest at the end."""
+    """Writes the chunks over the old ones as far as they fit, and the rest at the file's end."""
     gaps: collections.deque[list[int]] = collections.deque()
     for offset, count in sorted(old):
         file.seek(offset)
@@ -184,7 +187,10 @@ def _point_tags(path: Path, moved: list[tuple[Page, Segments]]) -> None:
 
 
 def _remove_obsolete_tags(page: TiffPage) -> None:
-    """A directory is a count, entries of one size, and the next directory's offset."""
+    """Rewrites a page's directory without `OBSOLETE_TAGS`.
+
+    A directory is a count, entries of one size, and the next directory's offset.
+    """
     file, form = page.parent.filehandle, page.parent.tiff
     file.seek(page.offset)
     (count,) = struct.unpack(form.tagnoformat, file.read(form.tagnosize))
@@ -207,8 +213,8 @@ def _rename(path: Path, old_name: str, new_name: str) -> None:
 
 
 def _reduced(pixels: np.ndarray, level: TiffPage, plane: Plane) -> np.ndarray:
-    """A pyramid's level, which would otherwise show the noise until a viewer zooms in."""
-    # A mean would smear a map's value for "no data" into its neighbours.
+    """Downscales the pixels for a pyramid level, which would otherwise still show the noise."""
+    # A mean would smear a GeoTIFF's no-data value into its neighbours.
     method = Image.Resampling.BOX if plane.no_data is None else Image.Resampling.NEAREST
     size = level.imagewidth, level.imagelength
     layers = [

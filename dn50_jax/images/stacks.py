@@ -1,4 +1,4 @@
-"""The planes of a TIFF, each read alone, and what their channels mean."""
+"""Finds the planes of a TIFF, which are read one at a time, and what their channels mean."""
 
 import contextlib
 import contextvars
@@ -21,18 +21,18 @@ Page = TiffPage | TiffFrame
 
 GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.PALETTE)
 JPEG_CODECS = (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
-# tifffile's letters for the axes along which the kind of signal changes.
+# tifffile's letters for the axes that hold different signals: channel, sample and wavelength.
 CHANNEL_AXES = "CSE"
-# An unnamed last axis that is no longer than this holds channels, and is not a picture's width.
+# An unnamed last axis up to this length is taken for channels, and not a picture's width.
 MOST_UNNAMED_CHANNELS = 8
-# Neighbouring colours of a look-up table such as "Fire" are closer than this share of white.
+# Adjacent colours of a look-up table such as "Fire" differ by less than this fraction of white.
 LARGEST_RAMP_STEP = 1 / 8
 
 _complaints: contextvars.ContextVar[list[str]] = contextvars.ContextVar("complaints")
 
 
 def _collect(record: logging.LogRecord) -> bool:
-    """tifffile only logs that a file is cut short, and goes on with the pages that it found."""
+    """Collects tifffile's logged errors. It only logs a truncated file, and then reads on."""
     if (complaints := _complaints.get(None)) is None:
         return True
     # One unreadable tag does not harm the pixels.
@@ -57,7 +57,7 @@ def _refusing_damage() -> Iterator[None]:
 
 
 def open_tiff(file: Path | BinaryIO, *, writable: bool = False) -> TiffFile:
-    """Each file of a set that OME's metadata joins is opened, and denoised, on its own."""
+    """Opens one TIFF alone, even if its OME metadata joins it to other files."""
     options: dict[str, Any] = {"mode": "r+b" if writable else "rb", "offset": 0}
     with _refusing_damage():
         tiff = TiffFile(file, _multifile=False, **options)
@@ -69,11 +69,11 @@ def open_tiff(file: Path | BinaryIO, *, writable: bool = False) -> TiffFile:
 
 @dataclasses.dataclass(frozen=True)
 class Plane:
-    # One page, or one for each row where an array was saved with its channels as the last axis.
+    # Usually one page. An array saved with its channels as the last axis has a page for each row.
     pages: Sequence[Page]
-    # The same for all planes of one channel of one series.
+    # Identifies the series and the channel. All planes of one channel have the same key.
     key: tuple[int, ...]
-    # Whether the samples number the colours of a palette, so that their order means nothing.
+    # Whether the samples are palette indices, whose numerical order means nothing.
     has_palette: bool = False
     # The same plane in the lower levels of a pyramid.
     reductions: Sequence[Page] = ()
@@ -92,7 +92,7 @@ class Plane:
 
     @property
     def channels(self) -> list[slice]:
-        """The samples to denoise together: grey or RGB with its alpha, and each other one alone."""
+        """The groups of samples to denoise together: grey or RGB with alpha, then each extra."""
         colors, count = 1 if self.layout.photometric in GREY else 3, self.shape[-1]
         # Old programs wrote RGBA without saying what the fourth sample is.
         extras = self.layout.extrasamples or [EXTRASAMPLE.UNASSALPHA] * ((colors, count) == (3, 4))
@@ -102,11 +102,11 @@ class Plane:
 
     @property
     def no_data(self) -> float | None:
-        """The value with which a map marks the places that were not measured."""
+        """The value with which a GeoTIFF marks places that were not measured."""
         return self.layout.nodata if "GDAL_NODATA" in self.layout.tags else None
 
     def read(self) -> np.ndarray:
-        """(height, width, samples), as they are stored."""
+        """The pixels as they are stored, of shape (height, width, samples)."""
         parts = [_read_page(page) for page in self.pages]
         return parts[0] if len(parts) == 1 else np.stack(parts)[..., 0]
 
@@ -119,13 +119,13 @@ def layout_of(page: Page) -> TiffPage:
 def _read_page(page: Page) -> np.ndarray:
     with _refusing_damage():
         stored = page.asarray(squeeze=False)
-    # Its axes are samples stored apart, depth, height, width and interleaved samples.
+    # The axes of `stored` are planar samples, depth, height, width and interleaved samples.
     pixels = np.moveaxis(stored[:, 0], 0, -1).reshape(*stored.shape[2:4], -1)
     return pixels.astype(np.uint8) if pixels.dtype == bool else pixels
 
 
 def find_planes(tiff: TiffFile) -> list[Plane]:
-    """Every plane but previews and masks. A file that is damaged, or not for us, is refused."""
+    """Every plane except previews and masks. A damaged or unsupported file is refused."""
     if tiff.is_dng:
         raise UserError(RAW_ADVICE)
     with _refusing_damage():
@@ -161,7 +161,10 @@ def _is_aside(page: TiffPage) -> bool:
 
 
 def _with_reductions(series: TiffPageSeries) -> list[list[TiffPageSeries]]:
-    """tifffile takes any page of half the size for a level, but it may be another picture."""
+    """Groups a series with its true pyramid levels, and splits the others off.
+
+    tifffile takes any page of half the size for a level, but it may be another picture.
+    """
     first, *levels = series.levels
     reduced = [level for level in levels if level.keyframe.is_reduced]
     return [[first, *reduced], *([level] for level in levels if not level.keyframe.is_reduced)]
@@ -181,7 +184,7 @@ def _planes(
         == (len(pages), series.dtype, layout.samplesperpixel)
         and not _has_palette(level.keyframe)
     ]
-    # The leading axes count the planes, and the rest lie within one.
+    # The leading axes index the planes, and the others lie within a plane.
     count, has_palette = len(pages) // rows, _has_palette(layout)
     leading = next((n for n in range(series.ndim) if math.prod(series.shape[:n]) == count), 0)
     for index in range(count):
@@ -208,7 +211,7 @@ def _pages(tiff: TiffFile, series: TiffPageSeries) -> list[Page | None]:
 
 
 def _has_channels_last(series: TiffPageSeries) -> bool:
-    """Given a (height, width, channels) array, tifffile saves each row as a narrow grey page."""
+    """Whether this is a (height, width, channels) array that tifffile saved as a page per row."""
     if series.ndim < 3 or series.shape[-2:] != series.keyframe.shape:
         return False
     if series.axes[-3:-1] in ("YX", "XY"):
@@ -218,7 +221,10 @@ def _has_channels_last(series: TiffPageSeries) -> bool:
 
 
 def _has_palette(page: TiffPage) -> bool:
-    """ImageJ stores 8-bit intensities under a palette too, but that one is a smooth ramp."""
+    """Whether the samples are true palette indices.
+
+    ImageJ stores 8-bit intensities with a palette too, but that palette is a smooth ramp.
+    """
     if page.photometric != PHOTOMETRIC.PALETTE:
         return False
     if not (page.parent.is_imagej or page.parent.is_ome) or page.colormap is None:
@@ -247,7 +253,10 @@ def _check_kind(page: TiffPage) -> None:
 
 
 def _check_whole(tiff: TiffFile, page: Page) -> None:
-    """tifffile would fill a missing tile with black. Only maps leave tiles out on purpose."""
+    """Refuses a page with missing pixels, which tifffile would fill with black.
+
+    Only GeoTIFFs leave tiles out on purpose.
+    """
     layout, size = layout_of(page), tiff.filehandle.size
     segments = list(zip(page.dataoffsets, page.databytecounts, strict=True))
     if any(offset + count > size for offset, count in segments):

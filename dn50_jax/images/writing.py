@@ -21,7 +21,10 @@ def format_named_by(path: Path) -> Format:
 def check_writable(
     path: Path, picture: Picture | None = None, format: Format | None = None
 ) -> list[str]:
-    """Refuses a format that would change how the picture looks. Returns what else it leaves out."""
+    """Refuses a format that would change how the picture looks.
+
+    Returns the metadata it would lose.
+    """
     format = format or format_named_by(path)
     if picture is None:
         return []

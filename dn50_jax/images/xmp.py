@@ -19,7 +19,7 @@ def attachments(xmp: bytes) -> dict[str, bool]:
 
 
 def without_attachments(xmp: bytes) -> bytes:
-    """For a file that lacks them, in which a viewer would otherwise look for them."""
+    """Removes mention of attachments from XMP, so that viewers do not look for missing ones."""
     if not any(attachments(xmp).values()):
         return xmp
     try:

@@ -3,5 +3,5 @@
 from pathlib import Path
 
 PHOTOS = Path(__file__).parent
-# No training run sees this one.
+# No training run sees this photograph, so scores on it are fair.
 DEMO_PHOTO = PHOTOS / "astronaut.jpg"

@@ -1,4 +1,4 @@
-"""Vectors that outlive the process, so that no picture is scored twice."""
+"""A cache on disk for scores and embeddings, so that no picture is scored twice."""
 
 import contextlib
 import hashlib
@@ -16,7 +16,7 @@ VERSION = 2
 
 
 class Cache:
-    """Float32 vectors of one kind, by the stamps of their pictures."""
+    """Float32 vectors of one kind, keyed by their pictures' stamps."""
 
     def __init__(self, database: sqlite3.Connection, kind: str) -> None:
         self._database, self._kind = database, kind
@@ -27,7 +27,7 @@ class Cache:
         return None if row is None else np.frombuffer(row[0], np.float32)
 
     def put(self, vectors: dict[str, np.ndarray]) -> None:
-        """They are on disk when this returns."""
+        """Stores vectors by stamp. They are on disk when this returns."""
         rows = [(self._key(stamp), vector.tobytes()) for stamp, vector in vectors.items()]
         with self._database:
             self._database.executemany("REPLACE INTO vectors VALUES (?, ?)", rows)

@@ -19,7 +19,7 @@ from dn50_jax.plain_data import from_plain
 from dn50_jax.weights.state_dict import StateDict, load_state_dict, torch_shapes
 
 BATCH = 8
-# Where the encoder lies in a checkpoint that also has a text tower or a classifier.
+# The prefix of the image encoder, in a checkpoint that also has a text tower or a classifier.
 _WRAPPER = re.compile(r"^(vision_model|vit|dinov2)\.")
 # A config.json may leave out whatever equals its family's default.
 _DEFAULTS: dict[str, dict[str, Any]] = {
@@ -63,11 +63,14 @@ class Encoder:
         path = find_file(name, *WEIGHT_FILES)
         state = {_WRAPPER.sub("", key): tensor for key, tensor in read_weights(path).items()}
         self.network = _load(family, sizes, self.prepare.side, state, f"{name}, read as {family}")
-        # It changes when the embeddings may have.
+        # The cache key for this encoder, which changes whenever its embeddings may have.
         self.stamp = repr((path.resolve(), path.stat().st_mtime_ns, sizes, self.prepare))
 
     def embed(self, prepared: Sequence[np.ndarray]) -> np.ndarray:
-        """For up to `BATCH` results of `prepare`. Padding them means that one program serves."""
+        """Embeds up to `BATCH` results of `prepare`.
+
+        They are padded, so that it compiles only once.
+        """
         batch = np.stack([*prepared, *[prepared[0]] * (BATCH - len(prepared))])
         vectors = np.asarray(_apply(self.network, batch))[: len(prepared)]
         return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
@@ -101,10 +104,10 @@ def _load(family: str, sizes: _Sizes, side: int, state: StateDict, subject: str)
 
 
 def _regrid(positions: np.ndarray, grid: int) -> np.ndarray:
-    """DINOv2 stores positions for larger pictures than it is given."""
+    """Resizes position embeddings to `grid`, since DINOv2 stores them for larger pictures."""
     *batch, tokens, width = positions.shape
     rows, stored = positions.reshape(tokens, width).astype(np.float32), math.isqrt(tokens - 1)
     planes = rows[-stored * stored :].T.reshape(width, stored, stored)
-    # OpenCV's cubic is PyTorch's; JAX's is another.
+    # OpenCV's bicubic kernel matches PyTorch's, and JAX's does not.
     resized = [cv2.resize(plane, (grid, grid), interpolation=cv2.INTER_CUBIC) for plane in planes]
     return np.vstack([rows[:1], np.reshape(resized, (width, -1)).T]).reshape(*batch, -1, width)

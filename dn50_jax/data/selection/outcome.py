@@ -22,7 +22,7 @@ class Verdict:
     image: StoredImage
     fate: Fate
     quality: Quality | None = None
-    # The share of pictures that beat it on its worst score.
+    # The fraction of pictures that beat it, on the score where it ranks worst.
     standing: float = 1.0
     cluster: int | None = None
 

@@ -18,7 +18,7 @@ class Preparation(BaseModel):
 
     @property
     def side(self) -> int:
-        """Of the square that the network sees."""
+        """The side of the square that the network sees."""
         return _side(self.crop_size if self.do_center_crop and self.crop_size else self.size)
 
     def __call__(self, rgb: np.ndarray) -> np.ndarray:

@@ -17,7 +17,10 @@ NIQE_BLOCK = 96
 
 
 class Quality(NamedTuple):
-    """Sharpness is better high, the others low. They are infinite where they are undefined."""
+    """Higher sharpness is better, and lower BRISQUE and NIQE.
+
+    Those two are infinite if undefined.
+    """
 
     sharpness: float
     brisque: float
@@ -35,7 +38,7 @@ def laplacian_variance(grey: np.ndarray) -> float:
 
 
 def brisque(grey: np.ndarray) -> float:
-    """People's rating of the distortion, as a support vector machine predicts it."""
+    """BRISQUE: a support vector machine's prediction of how distorted people find the picture."""
     features = []
     for scale in (grey, halve(grey)):
         pixels, *products = fit_with_neighbours(normalize_contrast(scale, cv2.BORDER_CONSTANT))
@@ -50,7 +53,7 @@ def brisque(grey: np.ndarray) -> float:
 
 
 def niqe(grey: np.ndarray) -> float:
-    """How far the statistics of the picture's blocks lie from those of pristine photographs."""
+    """NIQE: how far the statistics of a picture's blocks lie from pristine photographs'."""
     rows, columns = (side // NIQE_BLOCK for side in grey.shape)
     if rows * columns < 2:
         return math.inf

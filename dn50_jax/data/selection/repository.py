@@ -25,7 +25,7 @@ def find_file(encoder: str, *names: str) -> Path:
     for name in names:
         try:
             return Path(huggingface_hub.hf_hub_download(encoder, name))
-        except Exception as error:  # Which kinds it raises depends on the client's HTTP library.
+        except Exception as error:  # The exception types depend on the client's HTTP library.
             failure = error
             if not isinstance(error, EntryNotFoundError):
                 break

@@ -8,7 +8,7 @@ from scipy.cluster.vq import kmeans2
 
 
 def shares_ahead(costs: np.ndarray) -> np.ndarray:
-    """For each picture (row) and score (column), the share of pictures that do better."""
+    """For each picture (row) and score (column), the fraction of pictures that do better."""
     ahead = [np.searchsorted(np.sort(column), column) for column in costs.T]
     return np.transpose(ahead) / len(costs)
 
@@ -22,9 +22,9 @@ def cluster(embeddings: np.ndarray, clusters: int) -> np.ndarray:
 
 
 def draw_in_turn(labels: np.ndarray, standings: np.ndarray, count: int | None) -> np.ndarray:
-    """The best of each cluster, then each one's second best, and so on. Returns their indices.
+    """The indices of each cluster's best picture, then of each one's second best, and so on.
 
-    It stops at `count`, or else when the larger clusters have given an even share.
+    It stops at `count`. Without one, each cluster gives at most the mean cluster size.
     """
     turns, clusters = np.empty(len(labels), int), np.unique(labels)
     best_first = np.argsort(standings, kind="stable")

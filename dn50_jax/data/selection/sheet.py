@@ -32,7 +32,7 @@ def render_sheet(outcome: Outcome, settings: Selection) -> bytes:
 
 
 def _spread(verdicts: list[Verdict], count: int) -> list[Verdict]:
-    """An even sample, by cluster and then from best to worst."""
+    """An evenly spaced sample of the verdicts, sorted by cluster and then from best to worst."""
     ordered = sorted(verdicts, key=lambda verdict: (verdict.cluster or 0, verdict.standing))
     places = np.linspace(0, len(ordered) - 1, min(count, len(ordered)))
     return [ordered[round(place)] for place in places]

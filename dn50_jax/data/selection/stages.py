@@ -15,19 +15,19 @@ from dn50_jax.errors import UserError
 from dn50_jax.recipe import Selection
 
 Pause = Callable[[], object]
-# For each of Quality's scores: the sign that makes less better, and the fate of failing it.
+# For each of Quality's scores: the sign that makes lower better, and the fate of failing it.
 _SIGNS = -1, 1, 1
 _FAILURES = Fate.BLURRED, Fate.DISTORTED, Fate.UNNATURAL
 
 
 def check(images: Sequence[StoredImage], settings: Selection) -> None:
-    """Raises now what `select` would raise later, as far as that is known without scoring."""
+    """Raises the errors that `select` would, as far as they can be found without scoring."""
     _by_resolution(images, settings.min_side)
     Encoder(settings.encoder)
 
 
 def select(images: Sequence[StoredImage], settings: Selection, pause: Pause = bool) -> Outcome:
-    """`pause` is called now and then, and may raise to stop the work."""
+    """Selects images. `pause` is called now and then, and may raise to stop the work."""
     outcome = Outcome(_by_resolution(images, settings.min_side))
     encoder = Encoder(settings.encoder)
     _by_quality(outcome.with_fate(Fate.KEPT), settings.best_share, pause)

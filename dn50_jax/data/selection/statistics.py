@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import gamma
 
 _WINDOW = cv2.getGaussianKernel(7, 7 / 6)
-# Keys' cubic, stretched to twice its width. The models were fitted after MATLAB's `imresize`.
+# Keys' cubic kernel at twice its width, as in MATLAB's `imresize`, which the models expect.
 _HALVING = np.array([-3, -9, 29, 111, 111, 29, -9, -3]) / 256
 _NEIGHBOURS = (0, 1), (1, 0), (1, 1), (1, -1)
 # Anything smaller is the blur's rounding error in a flat area, whose sign would count as data.
@@ -19,12 +19,15 @@ _MOMENT_RATIOS = gamma(2 / _SHAPES) ** 2 / (gamma(1 / _SHAPES) * gamma(3 / _SHAP
 
 
 class Fit(NamedTuple):
-    """Generalised Gaussians with a deviation for each side of zero. NaN where a side is empty."""
+    """Asymmetric generalised Gaussians, with a standard deviation for each side of zero.
+
+    A side with no values gives NaN.
+    """
 
     shape: np.ndarray
     left: np.ndarray
     right: np.ndarray
-    # The mean square, and the shape, if both sides are taken to be alike.
+    # The variance and the shape of a symmetric fit.
     variance: np.ndarray
     symmetric_shape: np.ndarray
 
@@ -46,7 +49,7 @@ def halve(grey: np.ndarray) -> np.ndarray:
 
 
 def normalize_contrast(grey: np.ndarray, border: int) -> np.ndarray:
-    """Each pixel less the local mean, over the local deviation."""
+    """Each pixel minus the local mean, divided by the local standard deviation."""
 
     def blur(x: np.ndarray) -> np.ndarray:
         # In float32, the variance of a bright, smooth area would be mostly rounding error.
@@ -60,14 +63,14 @@ def normalize_contrast(grey: np.ndarray, border: int) -> np.ndarray:
 
 
 def fit_with_neighbours(blocks: np.ndarray) -> list[Fit]:
-    """Fits to each block's pixels, and then to their products with four neighbours."""
+    """A fit to each block's pixels, and then one to their products with each of four neighbours."""
     products = (blocks * np.roll(blocks, shift, (-2, -1)) for shift in _NEIGHBOURS)
     return [fit(blocks), *map(fit, products)]
 
 
 @np.errstate(divide="ignore", invalid="ignore")
 def fit(blocks: np.ndarray) -> Fit:
-    """Matches moments over the last two axes."""
+    """Fits by matching moments, over the last two axes."""
     below, above = _sums(np.minimum(blocks, 0)), _sums(np.maximum(blocks, 0))
     left, right = (np.sqrt(squares / count) for count, _, squares in (below, above))
     _, magnitude, variance = (below + above) / (blocks.shape[-2] * blocks.shape[-1])

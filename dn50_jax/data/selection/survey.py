@@ -1,4 +1,4 @@
-"""Computes something for every picture: in threads, with progress, and only once."""
+"""Computes a vector for every picture, in threads, with a progress bar and a cache."""
 
 import collections
 import itertools
@@ -19,7 +19,7 @@ from dn50_jax.errors import UserError
 
 T = TypeVar("T")
 
-# Each holds a picture several times over in float64, so memory sets the limit.
+# Each thread holds several float64 copies of a picture, so memory limits their number.
 THREADS = min(os.cpu_count() or 1, 8)
 
 
@@ -31,8 +31,9 @@ def survey(
     together: Callable[[Sequence[Any]], ArrayLike] = np.array,
     pause: Callable[[], object] = bool,
 ) -> dict[int, np.ndarray]:
-    """Each readable picture's vector, by index: `each` on its pixels, `together` on a batch.
+    """Each readable picture's vector, by index.
 
+    `each` runs on one picture's pixels, and `together` turns a batch of its results into vectors.
     The hosts share the work, and all call `pause` equally often.
     """
     with open_cache(kind) as cache, progress_bar() as bar:
@@ -58,7 +59,7 @@ def survey(
 def read_each(
     images: Mapping[int, StoredImage], work: Callable[[np.ndarray], T]
 ) -> Iterator[tuple[int, T]]:
-    """`work` on each picture's pixels, in order. Unreadable ones are reported and left out."""
+    """Runs `work` on each picture's pixels, in order. Unreadable ones are reported and skipped."""
     waiting = iter(images)
     running: collections.deque[tuple[int, Future[T]]] = collections.deque()
     with ThreadPoolExecutor(THREADS) as pool:

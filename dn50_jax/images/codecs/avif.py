@@ -1,4 +1,4 @@
-"""AVIF. Pillow writes its metadata, but only in 8-bit sRGB, and imagecodecs writes the rest."""
+"""AVIF. Pillow writes it with metadata, but only as 8-bit sRGB, so imagecodecs writes the rest."""
 
 from typing import BinaryIO
 
@@ -13,13 +13,13 @@ from dn50_jax.images.formats import AVIF, check_one_frame
 from dn50_jax.images.picture import PROFILE, Metadata, Picture, present
 
 QUALITY, LOSSLESS, SPEED = 90, 100, 10
-# For each EXIF orientation, the quarter turns to the left that follow any mirroring.
+# For each EXIF orientation, the number of 90° anticlockwise rotations, after any mirroring.
 QUARTER_TURNS = {2: 0, 3: 2, 4: 2, 5: 1, 6: 3, 7: 3, 8: 1}
 MIRRORED = (2, 4, 5, 7)
 
 
 class _VerbatimExif(Image.Exif):
-    """Pillow would encode the tags anew, which garbles accents and makers' notes."""
+    """Keeps EXIF as its original bytes. Pillow's re-encoding garbles accents and maker notes."""
 
     def __init__(self, content: bytes) -> None:
         super().__init__()
@@ -42,10 +42,10 @@ def size(file: BinaryIO) -> tuple[int, int]:
 
 
 def decode(file: BinaryIO) -> np.ndarray:
-    """The picture is turned upright, as a HEIC is."""
+    """Decodes the picture and rotates it upright, as the HEIC decoder does."""
     samples = imagecodecs.avif_decode(file.read())
     file.seek(0)
-    # Pillow states the container's rotation and mirroring, and those are what viewers follow.
+    # Pillow reports the container's rotation and mirroring, which are what viewers follow.
     samples = _upright(samples, Metadata.from_info(AVIF, AvifImageFile(file).info).orientation)
     return heic.filling_its_type(samples, heic.open_container(file).info["bit_depth"])
 
@@ -82,7 +82,7 @@ def encode(picture: Picture) -> bytes:
             options["subsampling"] = ":".join(str(template.options.get("chroma", 444)))
         return picture.saved_by_pillow("AVIF", **options) + template.clip
     samples, bits = heic.as_stored(picture)
-    # This encoder cannot state an orientation, so the picture is turned upright.
+    # This encoder cannot store an orientation, so the pixels are rotated upright.
     samples = _upright(samples, metadata.orientation)
     primaries, curve = metadata.color_code or (1, 13)
     content = imagecodecs.avif_encode(

@@ -1,4 +1,4 @@
-"""BMP. Where it can, a result has the new pixels in the place of the old ones."""
+"""BMP. Where possible, a result is the original file with its pixels overwritten."""
 
 import io
 import struct
@@ -12,8 +12,8 @@ from dn50_jax.images.formats import BMP
 from dn50_jax.images.picture import ORIENTATION, PROFILE, TRANSPARENCY, Metadata, Picture, present
 
 METRES_PER_INCH = 0.0254
-# Pillow skips a profile. From the file's start: the header's length, the kind of colour space,
-# and the profile's offset from the header, and length.
+# Pillow ignores a colour profile, so it is read here. The fields are the header's length, the kind
+# of colour space, and the profile's offset from the header and its length.
 HEADER_START, PROFILE_FIELDS, HAS_PROFILE = 14, struct.Struct("<14xI52x4s52xII"), (124, b"DEBM")
 
 
@@ -33,7 +33,7 @@ def read_metadata(file: BinaryIO) -> Metadata:
     content = file.read()
     length, kind, offset, count = PROFILE_FIELDS.unpack_from(content.ljust(PROFILE_FIELDS.size))
     icc = content[HEADER_START + offset :][:count] if (length, kind) == HAS_PROFILE else b""
-    # With a palette or with 16 bits, a pixel could not take every new colour.
+    # A file with a palette or 16-bit pixels cannot hold every new colour, so it is not reused.
     decoder, _, _, (order, *_) = _layout(image)
     has_room = decoder == "raw" and image.mode not in ("1", "P") and order.isalpha()
     return Metadata.from_info(BMP, image.info, icc=icc, template=content if has_room else None)

@@ -14,9 +14,9 @@ from dn50_jax.images.picture import Metadata, Picture, present, rescaled
 from dn50_jax.pixels import split_alpha
 
 QUALITY, LOSSLESS = 80, -1
-# H.273's numbers for the primaries and the curves that viewers show as sRGB. 2 is "not stated".
+# The H.273 codes of the primaries and transfer curves that viewers show as sRGB. 2 is "not stated".
 SRGB_PRIMARIES, SRGB_CURVES = (1, 2), (1, 2, 6, 13)
-# What the encoder takes back from the decoder, besides EXIF, XMP and the profile.
+# The decoder's fields that are passed back to the encoder, besides EXIF, XMP and the profile.
 CARRIED = (
     "ambient_viewing_environment", "chroma", "content_light_level", "icc_profile_type",
     "mastering_display_colour_volume", "metadata", "nclx_profile",
@@ -51,7 +51,7 @@ def size(file: BinaryIO) -> tuple[int, int]:
 
 
 def decode(file: BinaryIO) -> np.ndarray:
-    """The decoder turns the picture upright."""
+    """Decodes the picture, which the decoder rotates upright."""
     container = open_container(file)
     return filling_its_type(np.array(container), container.info["bit_depth"])
 
@@ -61,14 +61,18 @@ def filling_its_type(samples: np.ndarray, bits: int) -> np.ndarray:
 
 
 def as_stored(picture: Picture) -> tuple[np.ndarray, int]:
-    """The samples with as many bits as the file had, and that number."""
+    """The samples rescaled to the file's bit depth, and that depth."""
     full = 8 * picture.pixels.itemsize
     bits = min(picture.metadata.bits or full, full)
     return np.ascontiguousarray(rescaled(picture.pixels, full, bits)), bits
 
 
 def is_translucent(picture: Picture) -> bool:
-    """The encoders have one quality for colours and alpha, and alpha must come through whole."""
+    """Whether any pixel is not opaque.
+
+    Such a picture is saved losslessly, since the encoders have one quality for colour and alpha,
+    and alpha must not change.
+    """
     _, alpha = split_alpha(picture.pixels)
     return bool((alpha < np.iinfo(alpha.dtype).max).any())
 
@@ -78,7 +82,7 @@ def read_metadata(file: BinaryIO) -> Metadata:
 
 
 def describe(format: Format, file: BinaryIO) -> Metadata:
-    """The metadata that suit the upright picture."""
+    """The file's metadata, with its orientation reset, because the pixels are decoded upright."""
     container = open_container(file)
     library().set_orientation(info := container.info)
     file.seek(0)
@@ -114,9 +118,9 @@ def describe(format: Format, file: BinaryIO) -> Metadata:
 
 
 def _clip(content: bytes) -> bytes:
-    """A motion photo ends with its clip, in a box that starts with its length and its name."""
+    """A motion photo's clip: the file's last box, which starts with its length and its name."""
     start = content.rfind(CLIP_BOX) - 4
-    # A length of 1 means that the real one follows the name.
+    # A length of 1 means that the real length follows the name.
     lengths = content[start : start + 4], content[start + 8 : start + 16]
     is_last_box = start > 0 and len(content) - start in map(int.from_bytes, lengths)
     return content[start:] if is_last_box else b""
@@ -137,7 +141,7 @@ def encode(picture: Picture) -> bytes:
     options = template.options | metadata.pillow_options() | {"quality": quality, "bit_depth": bits}
     if metadata.color_code and not metadata.template:
         options["color_primaries"], options["transfer_characteristics"] = metadata.color_code
-    # The next preset takes three times as long, for a file that is a twelfth smaller.
+    # The next slower preset takes three times as long, for a file that is a twelfth smaller.
     options["enc_params"] = {"preset": "ultrafast"}
     library().encode(mode, (width, height), samples.tobytes(), file := io.BytesIO(), **options)
     return file.getvalue() + template.clip

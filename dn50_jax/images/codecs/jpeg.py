@@ -16,7 +16,7 @@ from dn50_jax.images.picture import PROFILE, Metadata, Picture, present
 
 QUALITY = 97
 START, END = b"\xff\xd8", b"\xff\xd9"
-# The start of the file and the JFIF segment, with which Pillow begins.
+# The length of the start marker and the JFIF segment, with which Pillow begins a file.
 JFIF_END = 20
 MARKERS = {f"APP{number}": 0xFFE0 + number for number in range(16)} | {"COM": 0xFFFE}
 SEGMENT_BYTES = 65_533
@@ -29,7 +29,7 @@ class Template(NamedTuple):
     segments: list[tuple[str, bytes]]
     # What follows the picture: a gain map, a motion clip, a preview or further views.
     attachments: bytes
-    # How far they lay from the multi-picture index, which counts its offsets from itself.
+    # The attachments' distance from the multi-picture index, whose offsets count from itself.
     distance: int
 
 
@@ -41,7 +41,11 @@ def size(file: BinaryIO) -> tuple[int, int]:
 
 
 def decode(file: BinaryIO) -> np.ndarray:
-    """libjpeg reports damage, and some cameras' harmless padding, alike as warnings."""
+    """Decodes a JPEG, and warns if libjpeg complains.
+
+    It does not refuse the file, since libjpeg gives the same warnings for damage and for some
+    cameras' harmless padding.
+    """
     image = JpegImagePlugin.JpegImageFile(file)
     file.seek(0)
     try:
@@ -54,11 +58,11 @@ def decode(file: BinaryIO) -> np.ndarray:
 
 def read_metadata(file: BinaryIO) -> Metadata:
     image = JpegImagePlugin.JpegImageFile(file)
-    # Pillow has stopped where the coded pixels start, and they never hold the end marker.
+    # Pillow has stopped where the compressed pixels start, and those never contain the end marker.
     coded_start, rest = file.tell(), file.read()
     coded, _, attachments = rest.partition(END)
     distance = coded_start + len(coded) + len(END) - image.info.get("mpoffset", 0)
-    # Adobe's segment states the colour space of the old pixels.
+    # Adobe's segment is dropped, because it states the colour space of the old pixels.
     segments = [
         (name, body)
         for name, body in image.applist
@@ -114,7 +118,7 @@ def encode(picture: Picture) -> bytes:
 
 
 def _moved(index: bytes, length: int, shift: int) -> bytes:
-    """The index, once the first picture has this length and the others have moved by `shift`."""
+    """Updates the multi-picture index: the first picture has `length`, and the rest move."""
     (tags := Image.Exif()).load(index)
     old, entry = tags.get(INDEX_ENTRIES, b""), struct.Struct(f"{tags.endian}{ENTRY}")
     new = b"".join(

@@ -1,4 +1,4 @@
-"""PNG. A result has the new pixels among the original's own chunks."""
+"""PNG. A result keeps the original's chunks around the new pixels."""
 
 import io
 import logging
@@ -17,11 +17,12 @@ Chunks = list[tuple[bytes, bytes]]
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 # IHDR holds the width and height, the depth at byte 8, and the colour type at byte 9.
 DEPTH, COLOR_TYPE, GREY, PALETTE = 8, 9, 0, 3
-# These describe the old pixels. A palette becomes RGB, and a transparent colour becomes alpha.
+# These chunks describe the old pixels, so they are not kept. A palette becomes RGB, and a
+# transparent colour becomes alpha.
 REPLACED = (b"IHDR", b"IDAT", b"IEND", b"PLTE", b"tRNS", b"hIST", b"iDOT")
 XMP_KEYWORD = "XML:com.adobe.xmp"
 
-# libpng remarks on harmless things, such as a common sRGB profile.
+# libpng warns about harmless things, such as a common sRGB profile.
 logging.getLogger("imagecodecs").setLevel(logging.ERROR)
 # A printer's colour profile can be larger than Pillow allows a chunk to be.
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
@@ -66,7 +67,7 @@ def encode(picture: Picture) -> bytes:
     if header[COLOR_TYPE] == GREY and header[DEPTH] < 8 and pixels.ndim == 2:
         new = _shallow_grey(pixels, header[DEPTH])
     else:
-        # Runs of differences from the row above are quick to find, and suit a denoised picture.
+        # The Up filter with run-length encoding is fast, and compresses a denoised picture well.
         options = {"filter": imagecodecs.PNG.FILTER.UP, "strategy": imagecodecs.PNG.STRATEGY.RLE}
         new = _read_chunks(io.BytesIO(imagecodecs.png_encode(pixels, 1, **options)))
     kept = [chunk for chunk in old if chunk[0] not in REPLACED]
@@ -77,7 +78,7 @@ def encode(picture: Picture) -> bytes:
 
 
 def _background(old: dict[bytes, bytes], depth: int) -> Chunks:
-    """The colour to show behind the picture, which is stated in the terms of its pixels."""
+    """The background colour's chunk, converted to the new pixels' format."""
     if (body := old.get(b"bKGD")) is None:
         return []
     if old[b"IHDR"][COLOR_TYPE] == PALETTE:
@@ -100,7 +101,11 @@ def _chunks_for(metadata: Metadata) -> Chunks:
 
 
 def _shallow_grey(grey: np.ndarray, bits: int) -> Chunks:
-    """Pillow packs fewer than 8 bits only as palette indices, which are stored just as grey is."""
+    """Encodes grey of under 8 bits.
+
+    Pillow packs such depths only for palette indices. Those are stored just as grey is, so only the
+    header needs changing.
+    """
     indices = Image.frombytes("P", grey.shape[::-1], rescaled(grey, 8, bits).tobytes())
     indices.putpalette(bytes(3 * 2**bits))
     indices.save(file := io.BytesIO(), "PNG", bits=bits)

@@ -67,7 +67,7 @@ def _parts(tiff: tifffile.TiffFile) -> list[tuple[Plane, slice]]:
 
 
 def _as_shown(plane: Plane) -> np.ndarray:
-    """With a palette looked up, black at zero, and at least 8 bits."""
+    """A plane as a viewer shows it: any palette applied, black at zero, and at least 8 bits."""
     pixels, layout = plane.read(), plane.layout
     if plane.has_palette:
         colors = np.asarray(layout.colormap)
@@ -117,7 +117,7 @@ def _exif(
 
 
 def _directory(exif: Image.Exif, code: int) -> dict[int, Any]:
-    """Without its one tag that is an offset into the old file."""
+    """An EXIF directory, without the one tag that is an offset into the old file."""
     return {tag: value for tag, value in exif.get_ifd(code).items() if tag != ExifTags.IFD.Interop}
 
 
@@ -160,7 +160,7 @@ def encode(picture: Picture) -> bytes:
 
 
 def _append_directory(file: io.BytesIO, code: int, entries: dict[int, Any]) -> None:
-    """tifffile writes no EXIF directories, so Pillow does, and the tag is pointed at them."""
+    """Appends an EXIF directory with Pillow, since tifffile cannot, and points its tag at it."""
     directory = TiffImagePlugin.ImageFileDirectory_v2(prefix=b"II", group=code)
     directory.update(entries)
     # A directory starts at an even offset.
