@@ -15,5 +15,5 @@ def gelu(x: Array) -> Array:
 
 
 def leaky_relu(x: Array) -> Array:
-    """With the slope of 0.2 that restoration networks favour."""
+    """A leaky ReLU with the slope of 0.2 that restoration networks favour."""
     return jax.nn.leaky_relu(x, 0.2)

@@ -19,7 +19,7 @@ class Layer(nnx.Module):
     """A module whose parameters map onto a PyTorch state dict by their attribute names."""
 
     mode = Mode()
-    # Whether the backward pass repeats a call of this layer. `remat.py` chooses such layers.
+    # Whether the backward pass recomputes this layer. `remat.py` chooses such layers.
     is_recomputed = False
     # Attributes that PyTorch knows by another name. An empty name drops that level of the key.
     torch_names: ClassVar[Mapping[str, str]] = {}
@@ -40,7 +40,7 @@ class Layer(nnx.Module):
         return self.torch_names.get(attribute, attribute)
 
     def torch_buffers(self) -> Mapping[str, np.ndarray]:
-        """Derived tensors that the PyTorch class stores and that this one computes."""
+        """Buffers that the PyTorch class stores in its state dict, and that this class computes."""
         return {}
 
 
@@ -54,7 +54,7 @@ def _recomputable(call: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def layers_in(module: nnx.Module) -> Iterator[Layer]:
-    """At any depth, and the module itself if it is one."""
+    """Every layer in a module, at any depth, including the module itself if it is one."""
     return (inner for _, inner in nnx.iter_modules(module) if isinstance(inner, Layer))
 
 

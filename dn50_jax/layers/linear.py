@@ -25,7 +25,7 @@ class Affine(Layer):
     ) -> None:
         default = Uniform.for_fan_in(fan_in)
         self.weight = parameter(shape, init or default, torch_axes=torch_axes, is_matrix=is_matrix)
-        # Every published network that picks its own weights starts its biases at zero.
+        # Every published network with its own weight initialisation starts its biases at zero.
         self.bias = parameter(shape[-1:], ZEROS if init else default) if bias else None
 
     @property

@@ -18,7 +18,7 @@ from dn50_jax.ops.nafnet import ChannelMixer, mix_channels, mix_pixels
 
 
 class NAFBlock(Layer):
-    """With a `region`, channel attention pools locally at inference."""
+    """NAFNet's block. With a `region`, its channel attention pools locally at inference (TLC)."""
 
     torch_names = {"sca": "sca.1"}
 
@@ -68,7 +68,7 @@ class ShuffleUp(Layer):
 
 
 class NAFShape(Layer):
-    """A U-Net with added skips. `stage(level, depth)` makes the blocks of one level."""
+    """A U-Net whose skips are added. `stage(level, depth)` makes the blocks of one level."""
 
     def __init__(
         self,

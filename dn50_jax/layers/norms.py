@@ -9,7 +9,7 @@ from dn50_jax.ops.float32 import in_float32, normalize, standardize
 
 
 class LayerNorm(Layer):
-    """Over the channels of each pixel. Restormer's bias-free form also keeps the mean."""
+    """Normalises each pixel's channels. Restormer's bias-free form does not subtract the mean."""
 
     def __init__(self, width: int, *, eps: float = 1e-5, bias: bool = True) -> None:
         self.weight = parameter((width,), ONES)

@@ -52,7 +52,7 @@ ZEROS, ONES = Constant(0.0), Constant(1.0)
 
 @dataclasses.dataclass(frozen=True)
 class Spec:
-    """One block's parameter. In a stack of blocks its value has more axes, in front."""
+    """Describes a parameter of one block. In a `Stack`, its value has extra leading axes."""
 
     shape: Shape
     init: Initializer
@@ -78,7 +78,10 @@ def parameter(
 
 
 def spec_of(param: nnx.Variable) -> Spec:
-    """A parameter's declaration. Those of stock Flax layers are stored as they are."""
+    """A parameter's `Spec`.
+
+    Stock Flax layers have none, so theirs are stored in their own layout.
+    """
     shape = param.get_value().shape
     plain = Spec(shape, ZEROS, tuple(range(len(shape))), shape)
     return param.get_metadata().get("spec", plain)
@@ -92,7 +95,7 @@ def named_parameters(module: nnx.Module) -> Iterator[tuple[str, nnx.Param]]:
 
 
 def initialize(module: nnx.Module, seed: int) -> None:
-    """Draws the parameters that have no value yet: on the host, which compiles nothing."""
+    """Initialises the parameters that have no value yet. It uses NumPy, so nothing is compiled."""
     rng = np.random.default_rng(seed)
     for _, param in named_parameters(module):
         if isinstance(declared := param.get_value(), jax.ShapeDtypeStruct):

@@ -1,7 +1,7 @@
-"""Chooses what the backward pass computes again under `remat`, from a network's structure.
+"""Chooses what the backward pass recomputes under `remat`, from a network's structure.
 
-A stack recomputes each of its blocks. Elsewhere the blocks are the largest layers that hold at
-most half of the network, and a chain that is longer than that is recomputed in segments. So no
+A `Stack` recomputes each of its blocks. Elsewhere the blocks are the largest layers that hold at
+most half of the network, and a `Chain` that is larger than that is recomputed in segments. So no
 network has to mark anything.
 """
 
@@ -16,7 +16,7 @@ from dn50_jax.layers.stack import Chain, Stack
 
 
 def choose_blocks(network: Layer) -> None:
-    """Follows the network's mode, and so clears the choice when `remat` is off."""
+    """Marks the layers to recompute, or clears the marks if the network's `remat` is off."""
     for layer in layers_in(network):
         layer.is_recomputed = False
         if isinstance(layer, Chain):
@@ -44,12 +44,15 @@ def _children(module: nnx.Module) -> list[nnx.Module]:
 
 
 def _size(module: nnx.Module) -> int:
-    """The number of convolutions, norms and the like."""
+    """The number of leaf modules, such as convolutions and norms."""
     return sum(not _children(inner) for _, inner in nnx.iter_modules(module))
 
 
 def recomputing_the_rest(network: Layer, forward: Callable[..., Any]) -> Callable[..., Any]:
-    """A network with no blocks, such as one of Flax's own layers, keeps only its products."""
+    """Under `remat`, wraps a network that has no blocks, so that it saves only its matrix products.
+
+    A network made of Flax's own layers is such a case.
+    """
     if not network.mode.remat or any(map(_saves_memory, layers_in(network))):
         return forward
     return jax.checkpoint(forward, policy=jax.checkpoint_policies.dots_saveable)

@@ -22,13 +22,13 @@ def pixel_shuffle(x: Features) -> Features:
 
 
 def pad_to_multiple(x: Features, multiple: int, mode: str, minimum: int = 1) -> Features:
-    """Extends the bottom and the right. `mode` is one of NumPy's."""
+    """Pads the bottom and the right. `mode` is one of `np.pad`'s."""
     extra = [max(side + -side % multiple, minimum) - side for side in x.shape[1:3]]
     return jnp.pad(x, ((0, 0), (0, extra[0]), (0, extra[1]), (0, 0)), mode) if any(extra) else x
 
 
 def _cells(x: Features) -> Array:
-    """An odd last row or column is dropped."""
+    """Splits an image into 2×2 cells. An odd last row or column is dropped."""
     batch, rows, columns = x.shape[0], x.shape[1] // 2, x.shape[2] // 2
     return x[:, : 2 * rows, : 2 * columns].reshape(batch, rows, 2, columns, 2, -1)
 
@@ -42,7 +42,7 @@ def max_pool(x: Features) -> Features:
 
 
 def space_to_depth(x: Features) -> Features:
-    """As `pixel_unshuffle`, but the offset is the slow index, which keeps channels contiguous."""
+    """As `pixel_unshuffle`, but ordered by offset first, so a pixel's channels stay together."""
     cells = _cells(x).swapaxes(2, 3)
     return cells.reshape(*cells.shape[:3], -1)
 
@@ -60,7 +60,7 @@ def repeat_pixels(x: Features) -> Features:
 def resize(x: Features, height: int, width: int) -> Features:
     """Bilinear, with half-pixel centres and no antialiasing, as PyTorch's `interpolate`."""
     shape = x.shape[0], height, width, x.shape[-1]
-    # Its products are at the highest precision by default.
+    # Its matrix products are at the highest precision by default.
     return in_float32(jax.image.resize)(x, shape=shape, method="linear", antialias=False)
 
 

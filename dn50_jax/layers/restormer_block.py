@@ -1,4 +1,4 @@
-"""Restormer's transformer block and its changes of scale, which six networks share."""
+"""Restormer's transformer block and its resampling layers, which six networks share."""
 
 import jax
 
@@ -15,7 +15,10 @@ from dn50_jax.ops.restormer import channel_attention, gated_feed_forward, transp
 
 
 class TransposedAttention(Layer):
-    """Adds attention between the channels of `norm(x)` to x: at inference, within each `region`."""
+    """Adds attention between the channels of `norm(x)` to x.
+
+    With a `region`, inference attends within squares of that side (TLC).
+    """
 
     def __init__(self, width: int, heads: int, *, bias: bool, region: int | None) -> None:
         check_heads(width, heads)
@@ -39,7 +42,7 @@ class TransposedAttention(Layer):
 
 
 class GatedFeedForward(Layer):
-    """Adds a gated, locally filtered expansion of `norm(x)` to x."""
+    """Restormer's gated feed-forward network on `norm(x)`, which is added to x."""
 
     def __init__(self, width: int, hidden: int, *, bias: bool, activation: Activation) -> None:
         self.project_in = Conv(width, 2 * hidden, 1, bias=bias)
@@ -78,7 +81,7 @@ class RestormerBlock(Layer):
 
 
 class Downsample(Layer):
-    """Half the sides and twice the width."""
+    """Halves the height and width, and doubles the channels."""
 
     torch_names = {"conv": "body.0"}
 
@@ -92,7 +95,7 @@ class Downsample(Layer):
 
 
 class Upsample(Layer):
-    """Twice the sides and half the width."""
+    """Doubles the height and width, and halves the channels."""
 
     torch_names = {"conv": "body.0"}
 

@@ -1,4 +1,4 @@
-"""Runs of layers: identical blocks, which compile once, and chains of any."""
+"""Sequences of layers: a `Stack` of identical blocks, which compiles once, and a `Chain` of any."""
 
 import functools
 import math
@@ -24,7 +24,7 @@ class Stack(Layer):
             param.set_value(jax.ShapeDtypeStruct((depth, *declared.shape), declared.dtype))
 
     def __call__(self, x: Array, *shared: Any, **per_block: Any) -> Array:
-        """Every block gets `shared` whole, and its own row of each keyword argument."""
+        """Runs the blocks in order. Each gets all of `shared`, and its own row of each keyword."""
         graph, stacked = nnx.split(self.block)
 
         def apply_block(x: Array, parameters: Any, arguments: Any) -> Array:
@@ -36,7 +36,8 @@ class Stack(Layer):
 class Chain(Layer):
     """Layers and functions in a row, numbered as by PyTorch's Sequential.
 
-    A stack takes one number for each of its blocks, and it alone gets a call's keywords.
+    A `Stack` takes one number for each of its blocks, and only stacks get a call's keyword
+    arguments.
     """
 
     # Whether the backward pass recomputes it, a few links at a time. `remat.py` decides.

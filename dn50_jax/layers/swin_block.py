@@ -1,4 +1,4 @@
-"""Swin's transformer block, and what differs from block to block in a stack of them."""
+"""Swin's transformer block, and what differs from block to block in a `Stack` of them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from dn50_jax.ops.swin import perceptron
 
 
 class Variation(NamedTuple):
-    """One block's shift, and its stochastic depth: a factor per branch and image, or None."""
+    """A block's window shift, and its stochastic depth: a factor per branch and image, or None."""
 
     shift: Array
     survival: Array | None = None
@@ -31,7 +31,7 @@ class Variation(NamedTuple):
 
 
 def alternate_shifts(shift: int, depth: int) -> Variation:
-    """A row for each block of a stack. Every second block shifts."""
+    """A `Variation` with a row for each block of a `Stack`, in which every second block shifts."""
     return Variation(shift * (jnp.arange(depth) % 2))
 
 

@@ -1,4 +1,4 @@
-"""Test-time local statistics (Chu et al., 2022).
+"""Test-time local statistics, or TLC (Chu et al., 2022).
 
 A network that pools over a whole training patch pools over regions of about that size at inference.
 A region is a square, given by its side. Configs call that side `tlc_window`, as the paper does.
@@ -20,7 +20,10 @@ REGIONS_PER_TILE = 2
 
 @in_float32
 def box_mean(x: Features, *, region: int) -> Features:
-    """The mean of the region around each pixel. Near an edge the region stays inside."""
+    """The mean of the region around each pixel.
+
+    Near an edge, the region is moved inside the image.
+    """
     # Running sums of centred values stay small, and so keep their precision.
     center = x.mean((1, 2), keepdims=True)
     x = x - center

@@ -1,4 +1,4 @@
-"""The one attention within windows, which six networks share."""
+"""Attention within windows, which six networks share."""
 
 from collections.abc import Mapping
 
@@ -30,7 +30,7 @@ class WindowAttention(Layer):
 
     @jax.named_scope("window_attention")
     def __call__(self, x: Features, shift: Array) -> Features:
-        """`shift` is 0 or half a window. Zeros pad x to whole windows, and take part."""
+        """`shift` is 0 or half a window. x is padded to whole windows with unmasked zeros."""
         bias = self.table[...].T[:, windows.relative_index(self.window)]
         attention = Attention(self.qkv.arrays, bias, self.proj.arrays)
         padded = pad_to_multiple(x, self.window, "constant")
@@ -41,7 +41,7 @@ class WindowAttention(Layer):
 
 
 class IndexedWindowAttention(WindowAttention):
-    """For the networks whose PyTorch classes store the table's index in every block."""
+    """Window attention whose PyTorch class stores the bias table's index in every block."""
 
     def torch_buffers(self) -> Mapping[str, np.ndarray]:
         return {"relative_position_index": windows.relative_index(self.window)}

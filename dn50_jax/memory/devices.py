@@ -1,4 +1,4 @@
-"""What a device has of memory, and what its compiler takes."""
+"""How much memory a device has, and how much a compiled program takes."""
 
 import contextlib
 from pathlib import Path
@@ -22,7 +22,7 @@ def compiled_peak(program: jax.stages.Compiled) -> int:
 def device_memory(device: Any) -> int | None:
     """The bytes that JAX may allocate on a local device, whatever is in use at present.
 
-    None is for an accelerator that does not say, as under XLA_PYTHON_CLIENT_ALLOCATOR=platform.
+    It is None for an accelerator that does not say, as under XLA_PYTHON_CLIENT_ALLOCATOR=platform.
     """
     if device.platform != "cpu":
         return (device.memory_stats() or {}).get("bytes_limit")

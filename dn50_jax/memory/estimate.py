@@ -1,6 +1,6 @@
 """Estimates a program's peak memory from its trace, with no compiler and no device.
 
-Every value that is not fused away takes up memory from when it is made until it is last read.
+Every value that XLA does not fuse away takes memory from when it is made until it is last read.
 """
 
 import itertools
@@ -21,7 +21,7 @@ from dn50_jax.memory.operations import (
     size_of,
 )
 
-# These may write over an operand of their result's size, if nothing reads it afterwards.
+# These operations may overwrite an operand of their result's size, if nothing reads it later.
 IN_PLACE = ELEMENTWISE | CONTROL_FLOW | {"dynamic_update_slice", "scatter", "scatter-add"}
 
 
@@ -34,13 +34,13 @@ def estimated_peak(function: Callable[..., Any], *arguments: Any) -> int:
 
 
 def peak_of(program: core.Jaxpr, donated: int = 0) -> int:
-    """Likewise for a jaxpr, whose first `donated` results take the place of arguments."""
+    """The peak bytes of a jaxpr, whose first `donated` results reuse their arguments' memory."""
     given = sum(map(size_of, [*program.constvars, *program.invars]))
     return given + _working_memory(program, range(len(program.outvars)), donated)
 
 
 def _working_memory(program: core.Jaxpr, wanted: Iterable[int], housed: int) -> int:
-    """The peak of all but the arguments and the first `housed` results, which have a place."""
+    """The peak bytes, without the arguments and the first `housed` results (counted elsewhere)."""
     operations: list[Operation] = []
     outputs = flattened(program, [Value(size_of(x)) for x in program.invars], operations)
     results = [outputs[place] for place in wanted]
@@ -69,13 +69,13 @@ def _working_memory(program: core.Jaxpr, wanted: Iterable[int], housed: int) -> 
 
 
 def _inner_memory(operation: Operation, used: list[int]) -> int:
-    """What a loop or a choice needs while it runs, beyond its operands and results."""
+    """The bytes that a loop or a conditional needs inside, beyond its operands and results."""
 
     def of(program: core.Jaxpr) -> int:
         count = len(program.outvars)
         if operation.name != "scan":
             return _working_memory(program, range(count), count)
-        # A carry is as large inside a scan as outside it, and a row of a stack is smaller.
+        # A carry is as large inside a scan as outside it, but one step's slice is smaller.
         outputs = zip(program.outvars, operation.results, strict=True)
         carried = [
             place for place, (row, whole) in enumerate(outputs) if size_of(row) == whole.size

@@ -1,4 +1,4 @@
-"""A traced program as XLA sees it, in outline: one flat list of operations, some of them fused."""
+"""An outline of a traced program as XLA sees it: a flat list of operations, some of them fused."""
 
 import collections
 import dataclasses
@@ -8,7 +8,7 @@ from typing import Any
 from jax.extend import core
 
 CONTROL_FLOW = {"cond", "scan", "while"}
-# The result is the operand's own memory.
+# The results of these operations share their operands' memory.
 ALIASES = {"copy", "name", "optimization_barrier", "reshape", "squeeze", "stop_gradient"}
 # A matrix product can do these as it reads its operands.
 VIEWS = {"broadcast_in_dim", "convert_element_type", "slice", "split", "transpose"}
@@ -20,7 +20,7 @@ ELEMENTWISE = {
     "shift_right_logical", "sign", "sin", "sqrt", "square", "sub", "tanh", "xor",
 }  # fmt: skip
 FUSIBLE = VIEWS | ELEMENTWISE | {"concatenate", "dynamic_slice", "iota", "pad", "rev", "stack"}
-# These store their results, but work out fusible operands as they read them.
+# These store their results, but compute fusible operands on the fly.
 FUSING = {"argmax", "argmin", "dynamic_update_slice", "gather", "reduce_max", "reduce_sum"}
 
 
@@ -34,12 +34,12 @@ class Operation:
     name: str
     operands: list[Value]
     results: list[Value]
-    # The bodies of a loop, or the branches of a choice.
+    # The bodies of a loop, or the branches of a conditional.
     programs: list[core.Jaxpr]
 
 
 def size_of(variable: Any) -> int:
-    """In bytes. A token has none."""
+    """A variable's size in bytes. A token has none."""
     array = variable.aval
     return array.size * array.dtype.itemsize if hasattr(array, "dtype") else 0
 
@@ -70,7 +70,10 @@ def flattened(
 
 
 def _is_call(equation: core.JaxprEqn, programs: list[core.Jaxpr]) -> bool:
-    """Such as `jit` and `checkpoint`. The programs of reductions and kernels are no calls."""
+    """Whether an equation only calls a jaxpr, as `jit` does.
+
+    Reductions and kernels do not count.
+    """
     name = equation.primitive.name
     is_single_trip = name == "scan" and equation.params["length"] == 1
     if (name in CONTROL_FLOW and not is_single_trip) or name.startswith("reduce"):
@@ -89,7 +92,7 @@ def needed_for(results: Sequence[Value], operations: list[Operation]) -> list[Op
 
 
 def fused(operations: list[Operation], results: Sequence[Value]) -> dict[Value, set[Value]]:
-    """The values that are never stored, each with the stored ones that it is worked out from."""
+    """Maps each value that is never stored to the stored values that it is computed from."""
     readers = collections.defaultdict(list, {result: ["caller"] for result in results})
     for operation in operations:
         for operand in set(operation.operands):

@@ -45,10 +45,10 @@ __all__ = [
     "register",
 ]
 
-# Of any width, depth or window: far above the published ones.
+# The limit on any width, depth or window size. It is far above the published ones.
 MAX_SIZE = 16_384
 
-# A state dict goes to the first that recognises it, so a variant stands before its parent.
+# A state dict goes to the first config that recognises it, so a variant comes before its parent.
 ARCHITECTURES: dict[str, type[Config]] = {
     "swift": SwiftConfig,
     "hybrid": HybridConfig,
@@ -111,7 +111,7 @@ def configure(
 
 
 def checked(config: Config) -> Config:
-    """Refuses sizes that make no network."""
+    """Returns the config, or refuses it if no network can be built with its sizes."""
     try:
         for location, value in locations(as_plain(config)):
             field = ".".join(map(str, location))

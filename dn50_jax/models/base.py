@@ -17,7 +17,7 @@ from dn50_jax.layers.resample import pad_to_multiple
 from dn50_jax.models.shapes import Shapes, grey_or_rgb
 
 Images = Float[Array, "batch height width channels"]
-# One standard deviation per image, on the images' own scale of 0 to 1.
+# Each image's σ, divided by 255 to match the images' range of 0 to 1.
 Levels = Float[Array, "batch"]
 
 Key = Array | None
@@ -38,15 +38,15 @@ class Config:
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"tiny": {}}
     # Whether most PyTorch checkpoints of this network were trained on clipped noise.
     usually_clipped: ClassVar[bool] = True
-    # False for a variant that has just the same keys as another network.
+    # Whether a checkpoint's keys identify it. False for a variant with another network's keys.
     is_recognized_unaided: ClassVar[bool] = True
-    # Whether the network reads σ.
+    # Whether the network takes σ as an input.
     takes_sigma: ClassVar[bool] = False
-    # Whether it has statistics of the whole input, and so prefers its training patch size.
+    # Whether it pools over the whole input, and so works best at its training patch size.
     pools_globally: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        # The networks inside a composite one see the same planes as it does.
+        # The networks inside a composite one take the same number of channels as it does.
         for name, part in vars(self).items():
             if isinstance(part, Config):
                 object.__setattr__(self, name, dataclasses.replace(part, channels=self.channels))
@@ -61,7 +61,7 @@ class Config:
 
     @property
     def padding(self) -> str:
-        """How an image is extended to a size that the network takes, as one of NumPy's modes."""
+        """The `np.pad` mode that extends an image to a size that the network takes."""
         return "reflect"
 
     def preferred_tile(self, training_patch: int | None) -> int | None:
@@ -91,7 +91,7 @@ class Config:
 
 
 class Network(Layer):
-    """Maps noisy images to clean ones. Subclasses write `forward`."""
+    """Maps noisy images to clean ones. Subclasses implement `forward`."""
 
     config: Config
 
@@ -101,8 +101,8 @@ class Network(Layer):
         """Denoises NHWC floats in [0, 1], of any size.
 
         `sigma` is on the scale of 0 to 255: one number, or one per image. It defaults to 50.
-        `key` drives whatever is random. Without one, two calls agree.
-        A one-channel network takes grey images, or RGB ones, whose channels it denoises apart.
+        `key` drives any randomness. Without one, the result is deterministic.
+        A one-channel network takes grey images, or RGB ones, whose channels it denoises separately.
         """
         config = self.config
         taken = (1, 3) if config.channels == 1 else (3,)
@@ -119,10 +119,10 @@ class Network(Layer):
         return clean[:, :height, :width].astype(x.dtype)
 
     def run(self, function: Callable[..., Any], x: Images, *per_image: Array) -> Any:
-        """Calls `function(x, *per_image)`, which is this network or a part of it, for images.
+        """Calls `function(x, *per_image)`, which runs this network or a part of it.
 
-        Its float32 products are exact, even in Flax's own layers, and its results are float32.
-        For a grey network, each channel of x becomes an image of its own.
+        Float32 matrix products use full precision, even in Flax's own layers, and the results are
+        float32. For a one-channel network, each channel of x becomes an image of its own.
         """
         if self.config.channels == 1 and x.shape[-1] > 1:
             batch, height, width, channels = x.shape
@@ -136,7 +136,7 @@ class Network(Layer):
         return jax.tree.map(lambda y: y.astype(jnp.float32), results)
 
     def forward(self, x: Images, levels: Levels, key: Key) -> Images:
-        """The network proper, on float32 images of a size that it takes."""
+        """The network itself, on float32 images that are already padded to a size that it takes."""
         raise NotImplementedError
 
     def stages(self, x: Images, sigma: ArrayLike | None, key: Key) -> tuple[Images, ...]:
@@ -144,7 +144,7 @@ class Network(Layer):
         return (self(x, sigma, key),)
 
     def one_pass(self, x: Images) -> Images:
-        """The unit of work: for a sampler, one of its many steps."""
+        """One evaluation of the network, for counting its cost. A sampler makes many of them."""
         return self(x)
 
     def set_mode(self, **changes: Any) -> Self:

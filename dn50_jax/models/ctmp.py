@@ -83,7 +83,7 @@ class MultiScaleAttention(Layer):
 
 @in_float32
 def _crossed_gate(wide: Features, local: Features) -> Features:
-    """Each branch's channels, weighted by the softmax of the other's means."""
+    """A spatial gate: each branch's channels, weighted by the softmax of the other's means."""
     crossed = (
         jax.nn.softmax(spatial_mean(wide)) * local + jax.nn.softmax(spatial_mean(local)) * wide
     )

@@ -84,7 +84,7 @@ class DeepEnsemble(Network):
             part[:, : x.shape[1], : x.shape[2]]
             for part in self.mamba.with_features(padded, routing_key)
         )
-        # The members are finished networks, so without a key they skip no blocks.
+        # The members are already trained, so they get no key, which turns stochastic depth off.
         second, branches = self.xformer.with_features(x, None)
         third, latent = self.restormer.with_features(x)
         coarse = average_pool(average_pool(average_pool(fine)))

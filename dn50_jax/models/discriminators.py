@@ -13,7 +13,7 @@ from dn50_jax.layers.stack import Chain
 from dn50_jax.models.base import Images
 from dn50_jax.ops.float32 import standardize
 
-# The widths of each group of convolutions, in units of the first. A pooling follows each group.
+# The widths of each group of convolutions, as multiples of the first. Pooling follows each group.
 VGG11_GROUPS = ((1,), (2,), (4, 4), (8, 8), (8, 8))
 
 
@@ -26,7 +26,7 @@ class Discriminator(Layer):
 
 
 class VGG11(Discriminator):
-    """With leaky ReLUs and no batch norm. It pools globally, so it takes any patch size."""
+    """VGG11 with leaky ReLUs and no batch norm. It pools globally, so it takes any patch size."""
 
     min_size = 2 ** len(VGG11_GROUPS)
 

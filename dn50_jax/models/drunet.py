@@ -1,4 +1,4 @@
-"""DRUNet (Zhang et al., 2021): a U-Net of residual blocks without biases, told σ."""
+"""DRUNet (Zhang et al., 2021): a U-Net of residual blocks without biases, which takes σ."""
 
 import dataclasses
 from typing import Self
@@ -15,9 +15,9 @@ from dn50_jax.models.shapes import Shapes, grey_or_rgb
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DRUNetConfig(Config):
-    # From full resolution down to an eighth.
+    # The channels at each scale, from full resolution down to an eighth.
     widths: tuple[int, int, int, int] = (64, 128, 256, 512)
-    # In each of the seven stages.
+    # The number of blocks in each of the seven stages.
     blocks: int = 4
 
     presets = {"tiny": {"widths": (8, 12, 16, 24), "blocks": 1}}

@@ -1,4 +1,4 @@
-"""Several networks behind the call of one."""
+"""The weighted mean of several networks, which is called like a single one."""
 
 from collections.abc import Sequence
 from typing import Any, Self

@@ -1,4 +1,4 @@
-"""FFDNet (Zhang et al., 2018): plain convolutions at half resolution, told σ."""
+"""FFDNet (Zhang et al., 2018): plain convolutions at half resolution, which take σ as an input."""
 
 import dataclasses
 from typing import Self

@@ -27,14 +27,14 @@ from dn50_jax.ops.swin import attend
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class HATConfig(SwinShapeConfig):
-    # The widths inside the convolutional branch, and inside its squeeze.
+    # The channels inside the convolutional branch, and inside its squeeze-and-excitation.
     compressed_width: int = 60
     squeezed_width: int = 6
     conv_scale: float = 0.01
     # The side of the window of keys in overlapping attention.
     wide_window: int = 24
-    # None adds SwinIR's denoising head to the input. A width gives the head of the
-    # super-resolution class at scale 1, which has no skip from the image.
+    # None uses SwinIR's denoising head, whose output is added to the input. A width gives the head
+    # of the super-resolution class at scale 1, which has no skip from the image.
     head_width: int | None = None
 
     presets = {
@@ -78,7 +78,7 @@ class HybridAttentionBlock(SwinBlock):
 
 
 def overlap_index(window: int, wide: int) -> np.ndarray:
-    """The authors' index, whose negative entries count from the end of the table."""
+    """The authors' index into the bias table. Its negative entries count from the table's end."""
     dy, dx = window - wide + 1 - windows.offsets(window, wide)
     return dy * (window + wide - 1) + dx
 

@@ -24,7 +24,7 @@ EXPANSION = 2.66
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class HNNFormerConfig(Config):
     width: int = 48
-    # Each has twice the width and twice the heads of the one before.
+    # Each scale has twice the width and twice the heads of the one before.
     scales: int = 3
     spatial_blocks: int = 4
     fusion_blocks: int = 4

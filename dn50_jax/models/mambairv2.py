@@ -35,7 +35,7 @@ class MambaIRv2Config(SwinShapeConfig):
     classes: int = 128
     prompt_rank: int = 64
     kernel: int = 5
-    # Given a key, `sampled` draws each pixel's class, as the authors do even at inference.
+    # With a key, `sampled` draws each pixel's class at random, as the authors do even at inference.
     routing: Literal["sampled", "likeliest"] = "sampled"
 
     presets = {
@@ -71,7 +71,7 @@ class MambaIRv2Config(SwinShapeConfig):
 
 
 def _step_bias(rng: np.random.Generator, shape: Shape) -> np.ndarray:
-    """Steps start log-uniform from 0.001 to 0.1, after the softplus."""
+    """Initialises the bias so that the scan's step sizes are log-uniform from 0.001 to 0.1."""
     return np.log(np.expm1(10 ** rng.uniform(-3, -1, shape)))
 
 
@@ -104,7 +104,7 @@ class Scan(Layer):
 
     @jax.named_scope("selective_scan")
     def __call__(self, tokens: Array, prompts: Array) -> Array:
-        # In float32 at any precision: errors in the steps compound along the scan.
+        # Always in float32, because errors in the step sizes compound along the scan.
         x = tokens.astype(jnp.float32)
         projected = x @ self.projection[...]
         low_rank, writes, reads = jnp.split(projected, (self.rank, self.rank + self.states), -1)
@@ -154,7 +154,7 @@ class AttentiveStateSpace(Layer):
 
 @jax.custom_jvp
 def _choose(logits: Array, classes: Array, pool: Array) -> Array:
-    """Each pixel's row of the pool. The logits get the gradient of a softmax (straight-through)."""
+    """Picks each pixel's prompt from the pool, with a softmax's gradient (straight-through)."""
     return pool[classes]
 
 
@@ -162,7 +162,7 @@ def _choose(logits: Array, classes: Array, pool: Array) -> Array:
 def _choose_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     logits, classes, pool = primals
     _, soft_tangent = jax.jvp(jax.nn.softmax, (logits,), (tangents[0],))
-    # This rule is traced later, outside the precision that the network sets.
+    # This rule is traced later, outside the network's precision setting, so it sets its own.
     return pool[classes], jnp.dot(soft_tangent, pool, precision="highest") + tangents[2][classes]
 
 

@@ -50,9 +50,9 @@ class NAFShapeConfig(Config):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NAFNetConfig(NAFShapeConfig):
-    # The side of the local pooling region at full resolution, usually 1.5 training patches.
+    # The side of TLC's pooling region at full resolution, usually 1.5 times the patch size.
     tlc_window: PositiveInt | None = None
-    # Whether each gate's first half passes through SiLU. The keys do not show it.
+    # Whether each gate's first half passes through SiLU. A checkpoint's keys do not show this.
     silu: bool = False
 
     def preferred_tile(self, training_patch: int | None) -> int | None:

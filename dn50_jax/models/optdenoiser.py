@@ -22,9 +22,9 @@ from dn50_jax.ops.restormer import channel_attention
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OptDenoiserConfig(Config):
     width: int = 40
-    # One entry for each scale. Every stage has twice as many units.
+    # One entry for each scale. A stage has twice this many `Unit`s.
     blocks: tuple[int, ...] = (1, 2, 2)
-    # Whether the network works on [−1, 1]. Which its authors' checkpoint expects is unverified.
+    # Whether the network works on [−1, 1]. What its authors' checkpoint expects is unverified.
     centered: bool = False
 
     presets = {"tiny": {"width": 8, "blocks": (1, 1)}}
@@ -74,7 +74,7 @@ class GuidedAttention(Layer):
         )
 
     def __call__(self, z: Features, guide: Features) -> Features:
-        # Here it is the keys that index the rows.
+        # Unlike in Restormer, the keys index the attention matrix's rows.
         rows, columns, values = self.to_k(z), self.to_q(z), self.to_v(z)
         attended = channel_attention(
             self.mode, rows, columns, values * guide, self.rescale[...], self.proj.arrays
@@ -170,7 +170,10 @@ class OptDenoiser(Network):
     def stages(
         self, x: Images, sigma: ArrayLike | None = None, key: Key = None
     ) -> tuple[Images, Images]:
-        """The sides must suit the network."""
+        """The first stage's image and the result.
+
+        The sides must be multiples of `size_multiple`.
+        """
         return self.run(self._both_stages, x)
 
     def _both_stages(self, x: Images) -> tuple[Images, Images]:

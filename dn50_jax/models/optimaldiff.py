@@ -1,4 +1,7 @@
-"""OptiMalDiff: a Swin U-Net, then a two-scale refiner. Its diffusion module serves in training."""
+"""OptiMalDiff: a Swin U-Net, then a two-scale refiner.
+
+Its diffusion module is used only in training.
+"""
 
 import dataclasses
 from collections.abc import Mapping
@@ -41,7 +44,7 @@ class OptiMalDiffConfig(NAFShapeConfig):
 
     @property
     def size_multiple(self) -> int:
-        # The backbone and the refiner each pad for themselves.
+        # The backbone and the refiner each pad their own input.
         return 1
 
     @classmethod

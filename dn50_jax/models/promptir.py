@@ -23,7 +23,7 @@ class PromptShapeConfig(RestormerShapeConfig):
     """The sizes of any network of PromptIR's shape."""
 
     norm_bias: bool = True
-    # For levels 1 to 3.
+    # The prompts' sizes at levels 1 to 3.
     prompt_widths: tuple[int, int, int] = (64, 128, 320)
     prompt_sides: tuple[int, int, int] = (64, 32, 16)
     prompt_components: int = 5
@@ -119,7 +119,7 @@ class PromptStage(Layer):
         inputs = config.width << level
         joined = inputs + config.prompt_widths[level - 1]
         self.prompt = config.prompt(level, inputs)
-        # Always with the heads of the third level.
+        # At every level, this block has the third level's number of heads.
         self.noise_level = config.block(joined, 2)
         outputs = min(inputs, 4 * config.width)
         self.reduce_noise_level = Conv(joined, outputs, 1, bias=config.conv_bias)
@@ -148,7 +148,7 @@ class PromptShape(Restormer):
 class PromptIR(PromptShape):
     def __init__(self, config: PromptIRConfig) -> None:
         super().__init__(config)
-        # The authors' class declares these six and never calls them. Its checkpoints hold them.
+        # The authors' class never calls these six layers, but its checkpoints hold them.
         for level, prompt_width in zip(LEVELS, config.prompt_widths, strict=True):
             reduced = prompt_width * 4 // 5 if level == 3 else prompt_width
             width, bias = config.width << (level - 1), config.conv_bias

@@ -23,7 +23,7 @@ from dn50_jax.models.shapes import Shapes
 from dn50_jax.models.time_unet import TimeUNetConfig
 from dn50_jax.ops.arrays import Norm
 
-# The share of its distance from the stationary noise that is left at the last step.
+# The SDE's decay over all its steps, exp(−dt·Σθ), which sets dt.
 FINAL_DECAY = 0.04
 
 
@@ -31,9 +31,9 @@ class Schedule(NamedTuple):
     """The SDE's tables, by step from 0 to T."""
 
     theta: np.ndarray
-    # exp(−2·dt·Σθ): the share of the stationary variance that is yet to come.
+    # exp(−2·dt·Σθ): the fraction of the stationary variance that has not yet been reached.
     remaining: np.ndarray
-    # The deviation of the noise so far.
+    # The standard deviation of the noise so far.
     level: np.ndarray
     # The variance that each step adds.
     added_variance: np.ndarray
@@ -49,7 +49,7 @@ class RefusionConfig(NAFShapeConfig):
     # The stationary σ, from 0 to 255.
     max_sigma: float = 70.0
     sampler: Literal["ode", "sde"] = "ode"
-    # A U-Net that predicts the noise in the NAFNet's place.
+    # If set, this U-Net predicts the noise instead of the NAFNet.
     unet: TimeUNetConfig | None = None
 
     presets = {"tiny": {**NAFShapeConfig.presets["tiny"], "steps": 20}}
@@ -58,7 +58,7 @@ class RefusionConfig(NAFShapeConfig):
 
     @property
     def size_multiple(self) -> int:
-        # Each pass pads for itself, with fresh zeros.
+        # Each step of the sampler pads its own input, with fresh zeros.
         return 1
 
     @functools.cached_property
@@ -88,7 +88,7 @@ def simple_gate(x: Array) -> Array:
 
 
 class GainNorm(Layer):
-    """A layer norm whose bias, and a factor on whose gain, come from the time."""
+    """A layer norm whose shift and scale are modulated by the time step."""
 
     def __init__(self, width: int) -> None:
         self.g = parameter((width,), ONES, torch_shape=(1, width, 1, 1))
@@ -131,7 +131,7 @@ class Refusion(Network):
             self.body = NAFShape(*config.layout, stage)
 
     def predict_noise(self, x: Images, steps: Float[Array, "batch"]) -> Images:
-        """One pass: the standard normal noise in x, which is at these steps of the SDE."""
+        """Predicts the standard normal noise in x, whose images are at these steps of the SDE."""
         return self.run(self._predict_noise, x, steps)
 
     def _predict_noise(self, x: Images, steps: Float[Array, "batch"]) -> Images:
@@ -146,7 +146,7 @@ class Refusion(Network):
         return self.predict_noise(x, jnp.ones(x.shape[0]))
 
     def start_steps(self, levels: Levels) -> Array:
-        """The step whose noise is nearest to each level."""
+        """For each image, the step of the SDE whose noise level is nearest to its own."""
         wanted = jnp.maximum(1 - (levels * 255 / self.config.max_sigma) ** 2, 0) + 1e-6
         return jnp.abs(np.log(self.config.schedule.remaining) - jnp.log(wanted)[:, None]).argmin(-1)
 
@@ -164,7 +164,7 @@ class Refusion(Network):
                 change -= jnp.sqrt(variance[step]) * draws
             return x + jnp.where((step <= starts)[:, None, None, None], change, 0)
 
-        # A loop of fixed length, whose early steps do nothing, can be differentiated.
+        # A loop of fixed length can be differentiated. Steps before the start do nothing.
         def visit(x: Images, step: Array) -> tuple[Images, None]:
             return jax.lax.cond(step <= starts.max(), reverse, lambda x, _: x, x, step), None
 

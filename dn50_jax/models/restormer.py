@@ -64,7 +64,7 @@ class RestormerShapeConfig(Config):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RestormerConfig(RestormerShapeConfig):
-    # The side of the local attention regions at full resolution, usually 1.5 training patches.
+    # The side of TLC's attention regions at full resolution, usually 1.5 times the patch size.
     tlc_window: PositiveInt | None = None
 
     usually_clipped = False
@@ -117,7 +117,7 @@ class Restormer(Network):
         return self.with_features(x)[0]
 
     def with_features(self, x: Images) -> tuple[Images, Features]:
-        """The denoised image and the deepest features. The sides must suit the network."""
+        """The denoised image and the deepest features. The sides must be multiples of 8."""
         skip1 = self.encoder_level1(self.patch_embed(x))
         skip2 = self.encoder_level2(self.down1_2(skip1))
         skip3 = self.encoder_level3(self.down2_3(skip2))
@@ -133,5 +133,5 @@ class Restormer(Network):
         return self.latent(z)
 
     def before_rising(self, z: Features, to_level: int) -> Features:
-        """Where PromptIR adds its prompts."""
+        """A hook before each upsampling, where PromptIR adds its prompts."""
         return z

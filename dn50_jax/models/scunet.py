@@ -41,7 +41,7 @@ class SCUNetConfig(Config):
             return None
         heads, span, _ = shapes["m_down1.0.trans_block.msa.relative_position_params"]
         width = shapes.outputs("m_head.0")
-        # Every stage but the middle one also holds a change of scale.
+        # Every stage but the middle one also holds a resampling layer, which is not a block.
         a, b, c, d, e, f, g = (shapes.count(stage) - (stage != "m_body") for stage in STAGES)
         return cls(
             channels=shapes.channels("m_head.0"),

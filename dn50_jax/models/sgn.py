@@ -42,7 +42,7 @@ class SGNConfig(Config):
 
 
 def _conv(inputs: int, outputs: int) -> Conv:
-    """Xavier's initialisation."""
+    """A 3×3 convolution with Xavier initialisation."""
     return Conv(inputs, outputs, 3, init=Normal(math.sqrt(2 / (9 * (inputs + outputs)))))
 
 

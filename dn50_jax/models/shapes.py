@@ -40,18 +40,18 @@ class Shapes(dict[str, tuple[int, ...]]):
         return self[f"{layer}.weight"][1]
 
     def channels(self, first_layer: str) -> int:
-        """Those of the images that a network takes."""
+        """The number of image channels, 1 or 3, that a network's first layer takes."""
         try:
             return grey_or_rgb(self.inputs(first_layer))
         except ValueError as error:
             raise UserError(str(error)) from None
 
     def expansion(self, *contractions: str) -> float:
-        """The roundest ratio that gives the hidden width of every layer with these names."""
+        """The roundest expansion ratio that gives the hidden width of all the named layers."""
         endings = tuple(f"{name}.weight" for name in contractions)
         widths = {shape[:2] for key, shape in self.items() if key.endswith(endings)}
         lowest = max(hidden / width for width, hidden in widths)
-        # 2.66 comes first because small networks cannot tell it from its neighbours.
+        # Restormer's 2.66 comes first, since in a small network nearby ratios fit too.
         candidates = [2.66, *(round(lowest + 0.49 * 10**-n, n) for n in range(7))]
         fitting = (r for r in candidates if all(int(w * r) == hidden for w, hidden in widths))
         return next(fitting, lowest)

@@ -33,7 +33,7 @@ class SwinShapeConfig(Config):
     heads: tuple[int, ...] = (6,) * 6
     window: int = 16
     expansion: float = 2.0
-    # The last block's chance of being skipped in training. The first's is zero.
+    # Stochastic depth: the last block's drop probability in training. It rises linearly from zero.
     drop_path: float = 0.1
     # What the centred input is multiplied by.
     image_range: float = 1.0
@@ -89,7 +89,10 @@ class SwinShape(Network):
         return self.with_features(x, key)[0]
 
     def with_features(self, x: Images, key: Key) -> tuple[Images, Features]:
-        """The denoised image and the last norm's output. The sides must suit the network."""
+        """The denoised image and the last norm's output.
+
+        The sides must be multiples of the window.
+        """
         config = self.config
         # The authors centre colour images only.
         mean = jnp.array(RGB_MEAN if config.channels == 3 else 0.0)
@@ -113,7 +116,7 @@ class SwinShape(Network):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SwinIRConfig(SwinShapeConfig):
     window: int = 8
-    # PyTorch's class stores masks for this size, and never shifts if it is just one window.
+    # PyTorch's class stores masks for this image size, and never shifts if that is just one window.
     training_size: int = 128
 
     presets = {"tiny": {"width": 16, "blocks": (2,), "heads": (2,), "window": 4}}

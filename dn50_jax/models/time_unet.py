@@ -1,4 +1,4 @@
-"""Sky-D's U-Net, from Corruption2Self (Tu et al., 2025): every block is told the noise level."""
+"""Sky-D's U-Net, from Corruption2Self (Tu et al., 2025), with every block conditioned on σ."""
 
 import dataclasses
 import itertools
@@ -33,10 +33,10 @@ NORMAL_MEDIAN = 0.6744897501960817
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TimeUNetConfig(Config):
     width: int = 64
-    # The width after each stage down, in units of `width`.
+    # The width after each downward stage, as a multiple of `width`.
     multipliers: tuple[int, ...] = (1, 2, 4, 8)
     head_width: int = 32
-    # The team's weights learnt σ as a wavelet estimate gives it, which clipping makes low.
+    # Whether to use the wavelet estimate of σ that the team's weights expect. Clipping lowers it.
     wavelet_sigma: bool = False
 
     presets = {"tiny": {"width": 16, "multipliers": (1, 2), "head_width": 4}}
@@ -101,7 +101,7 @@ def _modulated_silu(x: Features, scale: Features, shift: Features) -> Features:
 
 
 class HeadAttention(Layer):
-    """At each pixel the heads attend to one another. Pixels do not meet, as in the team's code."""
+    """Attention between the heads at each pixel. As in the team's code, pixels do not interact."""
 
     torch_names = {"gain": "norm.g"}
 
@@ -131,7 +131,7 @@ def _rms_norm(x: Features, gain: Array) -> Features:
 
 @in_float32
 def _attend_between_heads(q: Array, k: Array, v: Array) -> Array:
-    # Four by four is too small for a matrix product.
+    # The 4×4 attention is too small to be worth a matrix product.
     logits = (q[..., :, None, :] * k[..., None, :, :]).sum(-1) / math.sqrt(q.shape[-1])
     return (jax.nn.softmax(logits)[..., None] * v[..., None, :, :]).sum(-2)
 
@@ -168,7 +168,7 @@ class TimeUNet(Network):
         self.final_res_block = TimedBlock(2 * base, base, time_width)
 
     def forward(self, x: Images, levels: Levels, key: Key) -> Images:
-        """The network proper works on [−1, 1], where σ is twice as large."""
+        """Runs the U-Net on the range [−1, 1], where σ is twice as large."""
         return x + self.correction(2 * x - 1, 2 * levels) / 2
 
     def correction(self, x: Images, times: Levels) -> Images:

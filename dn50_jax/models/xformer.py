@@ -33,7 +33,8 @@ class XformerConfig(Config):
     conv_bias: bool = False
     norm_bias: bool = True
     drop_path: float = 0.1
-    # A level where this size fits in one window never shifts. The authors' training class has None.
+    # A level at which this image size fits in one window never shifts. None matches the class that
+    # the authors train with, where any level may.
     training_size: int | None = 128
 
     presets = {
@@ -58,7 +59,8 @@ class XformerConfig(Config):
             shapes[f"{stage}.0.attn.relative_position_bias_table"] for stage in SPATIAL_STAGES
         ]
         sides = [(math.isqrt(rows) + 1) // 2 for rows, _ in tables]
-        # Only the published class stores masks. Without any buffers, take its ratio of 8 windows.
+        # Only the published class stores masks. A file with no buffers is assumed to have its
+        # training size of 8 windows.
         mask = shapes.get("encoder1.1.attn_mask")
         training_size = math.isqrt(mask[0]) * sides[0] if mask else 8 * sides[0]
         is_training_class = not mask and shapes.find(".relative_position_index")
@@ -171,7 +173,10 @@ class Xformer(Network):
         return self.with_features(x, key)[0]
 
     def with_features(self, x: Images, key: Key) -> tuple[Images, Features]:
-        """The denoised image and both branches' deepest features. The sides must suit."""
+        """The denoised image and both branches' deepest features.
+
+        The sides must be multiples of 8.
+        """
         correction, deepest = self.correction(x, key, lambda branch, features: features)
         return x + correction, deepest
 

@@ -1,4 +1,4 @@
-"""Small blocks from all over a picture, in which its noise is measured."""
+"""Small blocks from all over a picture, in whose DCT its noise is measured."""
 
 import dataclasses
 import functools
@@ -12,11 +12,13 @@ from dn50_jax.pixels import to_unit
 
 SIDE = 8
 MIN_BLOCKS, MAX_BLOCKS = 16, 1024
-# Orthonormal directions of colour. Those without brightness hold little of a picture's detail.
+# Two orthonormal colour directions with no brightness. They hold little of a picture's detail.
 CHROMA = (np.array([[1, 0, -1], [1, -2, 1]]) / np.sqrt([[2], [6]])).astype(np.float32)
-# The coefficients whose two frequencies add up to less than this measure a block's structure.
+# DCT coefficients whose two frequencies add up to this or more are "fine", and mostly noise. The
+# others, apart from the mean, are "coarse", and measure a block's structure.
 FINE_FREQUENCY = 7
-# Even on white, noise saturates half the samples and so leaves a quarter of neighbours equal.
+# A noisy block stays under these fractions of clipped samples and of equal neighbours. Even on pure
+# white, noise clips only half the samples, which makes a quarter of neighbours equal.
 MAX_SATURATED, MAX_REPEATED = 0.8, 0.45
 # The distance between a normal variable's quantiles of 15% and 85%, in standard deviations.
 MIDDLE_SPAN = 2.07
@@ -25,7 +27,7 @@ _NOT_BY_BLOCK = ("samples", "frequency")
 
 @dataclasses.dataclass(frozen=True)
 class Blocks:
-    # As (block, channel, row, column), with white at 1.
+    # The shape is (block, channel, row, column), and white is 1.
     samples: np.ndarray
 
     @classmethod
@@ -42,7 +44,7 @@ class Blocks:
 
     def where(self, chosen: np.ndarray) -> Self:
         part = type(self)(self.samples[chosen])
-        # What has been worked out for each block still holds.
+        # The cached properties of the chosen blocks still hold, so they are copied.
         known = {name: rows for name, rows in vars(self).items() if name not in _NOT_BY_BLOCK}
         vars(part).update({name: rows[chosen] for name, rows in known.items()})
         return part
@@ -53,15 +55,16 @@ class Blocks:
 
     @functools.cached_property
     def frequency(self) -> np.ndarray:
-        """For each coefficient, the sum of its two frequencies: from 0 to 14."""
+        """For each DCT coefficient, the sum of its two frequencies: from 0 to 14."""
         rows, columns = self.samples.shape[2:]
         return SIDE * np.add.outer(np.arange(rows) / rows, np.arange(columns) / columns).ravel()
 
     @functools.cached_property
     def spectra(self) -> np.ndarray:
-        """As (block, channel, coefficient)."""
+        """The blocks' DCT, of shape (block, channel, coefficient)."""
         transform = np.kron(*map(dct_matrix, self.samples.shape[2:]))
-        # Block by block: one large product wakes BLAS's threads, which then spin against XLA's.
+        # A batch of small matrix products. One large one would wake BLAS's threads, which then
+        # compete with XLA's.
         return self._planes @ np.ascontiguousarray(transform.T)
 
     @functools.cached_property
@@ -78,17 +81,17 @@ class Blocks:
 
     @functools.cached_property
     def saturation(self) -> np.ndarray:
-        """The share of each block's channel that is black or white."""
+        """The fraction of samples that are black or white, in each block and channel."""
         return ((self._planes == 0) | (self._planes == 1)).mean(2)
 
     @functools.cached_property
     def variance_kept(self) -> np.ndarray:
-        """The share of Gaussian noise's variance that clipping leaves in each block's channel."""
+        """The fraction of the noise's variance that survives clipping, per block and channel."""
         return np.interp(self.saturation, *_clipping_table())
 
     @functools.cached_property
     def are_grainy(self) -> np.ndarray:
-        """Whether neighbours differ as often as in noise. In frames and captions they do not."""
+        """Whether each block's neighbouring samples differ as in noise, and not as in a caption."""
         repeats = [np.diff(self.samples, axis=axis) == 0 for axis in (2, 3)]
         repeated = np.dstack([r.reshape(*r.shape[:2], -1) for r in repeats]).mean(2)
         # One channel is enough, since a stain may leave the others empty.
@@ -100,7 +103,10 @@ class Blocks:
 
 
 def spread_beyond_chance(variances: np.ndarray, samples: int) -> float:
-    """How far variances differ, each measured from `samples` values. It is 1 for even noise."""
+    """How much variances differ, relative to what chance explains. It is 1 for uniform noise.
+
+    Each variance was measured from `samples` values.
+    """
     low, high = np.quantile(variances, (0.15, 0.85))
     return high / max(low, 1e-12) / np.exp(MIDDLE_SPAN * np.sqrt(2 / samples))
 

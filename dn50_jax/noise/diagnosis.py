@@ -18,30 +18,31 @@ from dn50_jax.noise.shot import fit_noise_line
 LEVEL = 1 / 255
 # Drawn edges have at least this contrast.
 STARK = 25 * LEVEL
-# A hot pixel stands out by this much beyond the noise, which few glints do.
+# A hot pixel exceeds its neighbours by this much beyond the noise, which few glints do.
 HOT = 50 * LEVEL
 # Fine texture can make the brightness seem this many times as noisy as it is.
 TEXTURE_ALLOWANCE = 3
 
 
 class Diagnosis(NamedTuple):
-    # Of the picture's white noise, from 0 to 255. Other noise may be much stronger.
+    # The σ of the picture's white noise, from 0 to 255. Other noise may be much stronger.
     sigma: float
-    # 1 if that is all the noise there is, and 0 if there is other noise. Few pictures lie between.
+    # 1 if the white noise is all there is, and 0 if there is other noise. Few pictures lie between.
     whiteness: float
-    # Text, line art or flat colour.
+    # Whether the picture is text, line art or flat colour.
     is_graphics: bool
     # Whether the white noise has since been through JPEG.
     is_compressed: bool = False
 
 
 def diagnose(blocks: Blocks) -> Diagnosis:
-    """A grey picture's blocks must have one channel."""
+    """Diagnoses a picture's noise from its blocks, which must have one channel if it is grey."""
     if not len(noisy := noisy_blocks(blocks)):
         return Diagnosis(0.0, 0.0, _is_graphics(blocks))
     level = measure(noisy)
     spread, loud_share = _unevenness(noisy, level)
-    # Each sign of other noise, between the most that texture explains and where it is certain.
+    # Signs of other noise. Each rises from 0, at the most that texture explains, to 1, where it is
+    # certain.
     doubts = (
         np.interp(level.coarseness, (1.4, 2.0), (0, 1)),
         np.interp(_imbalance(noisy.where(level.smoothest)), (2.0, 3.2), (0, 1)),
@@ -57,7 +58,7 @@ def diagnose(blocks: Blocks) -> Diagnosis:
 
 
 def _is_graphics(blocks: Blocks) -> bool:
-    """Whether stark edges on flat ground outnumber blocks of grain or of scattered photons."""
+    """Whether blocks with sharp edges on flat colour outnumber those with grain or photons."""
     if blocks.are_too_small:
         return True
     is_scattered = energy(blocks.coarse) < MAX_WHITE_RATIO * energy(blocks.fine)
@@ -67,7 +68,7 @@ def _is_graphics(blocks: Blocks) -> bool:
 
 
 def _imbalance(blocks: Blocks) -> float:
-    """The noise's variance along its strongest direction of colour, over that along its weakest."""
+    """The noise's variance in its strongest colour direction, divided by that in its weakest."""
     fine = blocks.fine / np.sqrt(blocks.variance_kept.mean(0))[:, None]
     covariance = np.einsum("bif,bjf->ij", fine, fine)
     if len(covariance) == 1:
@@ -78,7 +79,7 @@ def _imbalance(blocks: Blocks) -> float:
 
 
 def _unevenness(blocks: Blocks, level: Level) -> tuple[float, float]:
-    """How far the noise differs between blocks, beyond chance, and the share with twice the σ."""
+    """How much the noise varies between blocks, and the fraction of blocks with twice the σ."""
     variances, is_white = white_variances(blocks)
     if len(variances := variances[is_white]) < MIN_BLOCKS:
         return 1, 0
@@ -89,7 +90,7 @@ def _unevenness(blocks: Blocks, level: Level) -> tuple[float, float]:
 
 
 def _growth(blocks: Blocks) -> float:
-    """The noise's variance in the bright parts over that in the dark ones."""
+    """The noise's variance in the bright parts, divided by that in the dark parts."""
     if (line := fit_noise_line(blocks)) is None:
         return 1
     dark, bright = line.slope * np.quantile(blocks.samples.mean((2, 3)), (0.1, 0.9)) + line.floor
@@ -97,7 +98,7 @@ def _growth(blocks: Blocks) -> float:
 
 
 def _hot_share(blocks: Blocks, sigma: float) -> float:
-    """The share of samples that are far brighter than all their neighbours."""
+    """The fraction of samples that are far brighter than all their neighbours."""
     samples, (rows, columns) = blocks.samples, blocks.samples.shape[2:]
     around = [
         samples[..., down : rows - 2 + down, across : columns - 2 + across]

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from dn50_jax.errors import UserError
 from dn50_jax.pixels import as_array, as_pixels, from_unit, split_alpha, to_unit
 
-# Resampling takes floats a little past [0, 1]. Further than this, clipping would spoil them.
+# Resampling takes floats a little outside [0, 1]. Values further out than this are refused, since
+# clipping would spoil them.
 SLACK = 0.25
 
 
@@ -22,10 +23,11 @@ def check_sigma(sigma: float | None) -> float | None:
 def add_noise(
     clean: ArrayLike, sigma: float, *, seed: int = 0, name: str = "", clipped: bool = True
 ) -> np.ndarray:
-    """Adds noise of `sigma` (0 to 255) to a picture or a batch. `seed` and `name` fix it.
+    """Adds white Gaussian noise of `sigma`, from 0 to 255, to a picture or a batch.
 
-    It takes uint8, uint16, or floats in [0, 1], and leaves alpha alone. Clipped, the result is
-    rounded to the same type. Otherwise it is float32, with white at 1.
+    It takes uint8, uint16, or floats in [0, 1], and leaves alpha alone. The same `seed` and `name`
+    give the same noise. With `clipped`, the result is clipped and rounded to the input's type.
+    Otherwise it is float32, with white at 1.
     """
     check_sigma(sigma)
     given = as_array(clean)

@@ -9,29 +9,30 @@ from dn50_jax.noise.blocks import CHROMA, MIN_BLOCKS, Blocks, energy
 from dn50_jax.noise.compressed import measure_compressed
 from dn50_jax.pixels import as_pixels, is_grey, split_alpha
 
-# An estimate rests on the smoothest blocks: those that could be pure noise, within these shares.
+# σ is estimated from the smoothest blocks: those that could be pure noise, but at least and at most
+# these fractions of all blocks.
 LEAST_SMOOTH, MOST_SMOOTH = 0.05, 0.3
-# Noise has as much energy at coarse scales as at fine ones. Past this ratio it is texture.
+# White noise has equal energy at coarse and fine scales. A ratio above this means texture.
 MAX_WHITE_RATIO = 1.6
-# The direction of colour that is at right angles to `CHROMA`.
+# The colour direction that is orthogonal to `CHROMA`.
 LUMA = np.full((1, 3), 3**-0.5, np.float32)
-# Brightness this much noisier than colour means monochrome noise, or colour that JPEG subsampled.
+# Luma this much noisier than chroma means monochrome noise, or chroma that JPEG subsampled.
 LUMA_EXCESS = 1.5
-# A block with less than this share of the usual noise's variance belongs to a border or a caption.
+# A block with less than this fraction of the usual noise variance is a border or a caption.
 QUIET = 1 / 30
 
 
 class Level(NamedTuple):
-    # From 0 to 255.
+    # The estimate, from 0 to 255.
     sigma: float
-    # The blocks that it was measured in.
+    # The indices of the blocks that σ was measured in.
     smoothest: np.ndarray
-    # Their energy at coarse scales over that at fine ones.
+    # Their energy at coarse scales, divided by that at fine scales.
     coarseness: float
 
 
 def estimate_sigma(noisy: ArrayLike) -> float:
-    """The σ, from 0 to 255, that the white noise in a picture had before any clipping."""
+    """Estimates the σ, from 0 to 255, that a picture's white noise had before any clipping."""
     color, _ = split_alpha(np.atleast_3d(as_pixels(noisy)))
     return white_sigma(Blocks.of(color[..., :1] if is_grey(color) else color))
 
@@ -43,7 +44,7 @@ def white_sigma(blocks: Blocks) -> float:
 
 
 def noisy_blocks(blocks: Blocks) -> Blocks:
-    """Leaves out frames, captions and quiet borders. If most of the rest is graphics, all go."""
+    """The blocks without frames, captions and quiet borders, or no blocks if most are graphics."""
     if blocks.are_too_small or 2 * blocks.are_grainy.sum() <= (blocks.contrast > 0).sum():
         return blocks.where(np.zeros(len(blocks), bool))
     blocks = blocks.where(blocks.are_grainy)
@@ -64,7 +65,7 @@ def _detail_free(coefficients: np.ndarray) -> np.ndarray:
 
 
 def measure(blocks: Blocks) -> Level:
-    """Of blocks that `noisy_blocks` has kept, of which there must be some."""
+    """Measures σ in the blocks that `noisy_blocks` has kept. There must be at least one."""
     if blocks.samples.shape[1] == 1:
         return _measure_along(np.ones((1, 1), np.float32), blocks)
     chroma, luma = _measure_along(CHROMA, blocks), _measure_along(LUMA, blocks)
@@ -73,10 +74,10 @@ def measure(blocks: Blocks) -> Level:
 
 
 def _measure_along(axes: np.ndarray, blocks: Blocks) -> Level:
-    """From the fine-scale energy of the smoothest blocks."""
+    """Measures σ along these colour axes, from the fine-scale energy of the smoothest blocks."""
     fine, coarse = energy(axes @ blocks.fine), energy(axes @ blocks.coarse)
     kept = blocks.variance_kept.mean(1)
-    # Noise at coarse scales is independent of that at fine ones, so this choice adds no bias.
+    # Noise at coarse scales is independent of that at fine ones, so ranking by it adds no bias.
     roughness = energy(blocks.coarse) / kept
     order, count = np.argsort(roughness), MOST_SMOOTH * len(blocks)
     for _ in range(3):

@@ -1,4 +1,4 @@
-"""Describes the noise that a training picture brings with it."""
+"""Measures the noise that a noisy training picture already has."""
 
 from typing import Literal, NamedTuple
 
@@ -11,11 +11,11 @@ from dn50_jax.pixels import is_grey
 
 
 class OwnNoise(NamedTuple):
-    """The default describes a clean picture."""
+    """A picture's measured noise. The defaults describe a clean picture."""
 
-    # Of its white part, from 0 to 255.
+    # The σ of its white part, from 0 to 255.
     sigma: float = 0.0
-    # For red, green and blue. Where none fits, they are those of its white part.
+    # The variance in red, green and blue. If no line fits, it is that of the white part.
     lines: tuple[NoiseLine, ...] = (NoiseLine(0.0, 0.0),) * 3
     kind: Literal["white", "shot", "other"] = "white"
     is_grey: bool = False
@@ -28,13 +28,13 @@ def measure_own_noise(rgb: np.ndarray) -> OwnNoise:
     white = OwnNoise(sigma, (NoiseLine(0.0, (sigma / 255) ** 2),) * 3, "white", grey)
     if is_compressed:
         return white._replace(kind="other")
-    # In colour, white noise is measured better between the channels than in each.
+    # In a colour picture, white noise is measured better in the chroma than channel by channel.
     if is_graphics or (whiteness >= 0.5 and not grey):
         return white
     lines = fit_channels(blocks)
     fits = lines is not None and is_independent(blocks, lines)
     if whiteness >= 0.5:
-        # Shot noise passes for white where the smooth parts are all about as bright.
+        # Shot noise looks white if all the smooth areas have about the same brightness.
         return white._replace(lines=lines * 3) if lines and fits else white
     if lines is None:
         return white._replace(kind="other")

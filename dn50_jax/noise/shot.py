@@ -8,29 +8,29 @@ import numpy as np
 from dn50_jax.noise.blocks import MIN_BLOCKS, Blocks, energy, spread_beyond_chance
 from dn50_jax.noise.level import LEAST_SMOOTH, MAX_WHITE_RATIO, measure
 
-# Texture only adds to a block's variance. Past this factor of the fitted one, the block is dropped.
+# Texture only adds variance, so a block with this many times the fitted variance is dropped.
 OUTLIER = 2
 ROUNDS = 5
-# Independent noise stays within these: its energy at coarse scales over that at fine ones, its
-# spread around the line, and its correlation between channels.
+# Limits for noise that is independent from pixel to pixel: on its ratio of coarse to fine energy,
+# its spread around the `NoiseLine`, and its correlation between channels.
 MAX_COARSENESS, MAX_SPREAD, MAX_CORRELATION = 1.4, 1.4, 0.3
 
 
 class NoiseLine(NamedTuple):
-    """A sample x has the variance `slope * x + floor`, with white at 1."""
+    """Noise in which a sample x has the variance `slope * x + floor`, with white at 1."""
 
     slope: float
     floor: float
 
 
 def variance(samples: Any, lines: Any) -> Any:
-    """For NHWC samples, given lines as (image, channel, 2), in NumPy or JAX."""
+    """The noise variance of NHWC samples, from lines of shape (image, channel, 2). NumPy or JAX."""
     slope, floor = (lines[:, None, None, :, part] for part in range(2))
     return (slope * samples + floor).clip(0)
 
 
 def fit_noise_line(blocks: Blocks) -> NoiseLine | None:
-    """None if too few blocks look like noise that is independent from pixel to pixel."""
+    """Fits variance against brightness. None if too few blocks look like independent noise."""
     if blocks.are_too_small:
         return None
     planes = Blocks(blocks.samples.reshape(-1, 1, *blocks.samples.shape[2:]))
@@ -43,7 +43,7 @@ def fit_noise_line(blocks: Blocks) -> NoiseLine | None:
     for _ in range(ROUNDS):
         if is_noise.sum() < max(MIN_BLOCKS, LEAST_SMOOTH * len(planes)):
             return None
-        # A variance is measured to within a share of itself, so the errors are relative.
+        # A variance's error is proportional to the variance, so the fit minimises relative errors.
         weights = is_noise / fitted
         line = np.linalg.lstsq(terms * weights[:, None], fine * weights)[0]
         fitted = np.maximum(terms @ line, fine.min())
@@ -53,7 +53,7 @@ def fit_noise_line(blocks: Blocks) -> NoiseLine | None:
 
 
 def fit_channels(blocks: Blocks) -> tuple[NoiseLine, ...] | None:
-    """A line for each channel, if each has one. That of an empty channel is zero."""
+    """A line for each channel, or None if any has no fit. An empty channel's line is zero."""
     lines = [NoiseLine(0.0, 0.0)] * blocks.samples.shape[1]
     for channel, plane in _filled_channels(blocks).items():
         if (line := fit_noise_line(plane)) is None:
@@ -63,7 +63,10 @@ def fit_channels(blocks: Blocks) -> tuple[NoiseLine, ...] | None:
 
 
 def is_independent(blocks: Blocks, lines: Sequence[NoiseLine]) -> bool:
-    """Whether the lines are all there is to the noise. Much texture can make it seem not."""
+    """Whether the noise follows the lines and is independent between pixels and channels.
+
+    Heavy texture can make this false for noise that is.
+    """
     planes = _filled_channels(blocks)
     follows = all(_follows(plane, lines[channel]) for channel, plane in planes.items())
     return follows and not _are_correlated(Blocks(blocks.samples[:, list(planes)]))

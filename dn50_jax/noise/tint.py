@@ -4,14 +4,14 @@ import numpy as np
 
 from dn50_jax.noise.blocks import Blocks
 
-# What rounding alone leaves beside the tint, as a variance, with some to spare.
+# The variance that rounding alone leaves off the tint's axis, with some margin.
 ROUNDING = (0.5 / 255) ** 2
-# A mark or a caption in another colour may take up the rest of the blocks.
+# The fraction of blocks that must have the tint. The rest may be a mark or a caption.
 TINTED_SHARE = 0.8
 
 
 def find_tint(blocks: Blocks) -> np.ndarray | None:
-    """The colour along which alone the blocks vary, with 1 in its strongest channel."""
+    """The one colour along which the blocks vary, scaled to a maximum of 1, or None."""
     if blocks.are_too_small or blocks.samples.shape[1] == 1 or not blocks.are_grainy.any():
         return None
     detail = blocks.spectra[blocks.are_grainy, :, 1:]

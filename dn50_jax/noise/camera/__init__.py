@@ -23,22 +23,22 @@ SHARES = {
     kinds.grain: 0.29,
     kinds.untouched: 0.06,
 }
-# A sensor's shot noise and read noise.
+# The variances of shot noise and read noise for `in_dim_light`.
 DIM_LIGHT = np.array([4e-3, 3e-5], np.float32)
 
 
 def photograph(photos: Patches, key: Array) -> tuple[Patches, Patches]:
-    """Noisy patches, rounded to 8 bits, and the clean ones to learn from them. White is 1.
+    """Simulates noisy patches, rounded to 8 bits, and their clean targets. White is 1.
 
-    The clean ones are not the photographs themselves, since they may be enlarged or relit.
+    The targets are not the photographs themselves, since they may be enlarged or relit.
     """
     order_key, rounding_key, patch_key = jax.random.split(key, 3)
-    # Evenly spaced lots give each batch nearly the stated shares, which steadies the gradient.
+    # Stratified sampling gives each batch nearly the stated shares, which steadies the gradient.
     count = len(photos)
     lots = (jax.random.permutation(order_key, count) + jax.random.uniform(rounding_key)) / count
     chosen = jnp.digitize(lots, np.cumsum(list(SHARES.values()))[:-1])
     with jax.default_matmul_precision("highest"):
-        # Accelerators work out every kind for every patch at once. A CPU is quicker one by one.
+        # Accelerators compute every kind for every patch at once. A CPU is faster with a loop.
         return jax.lax.platform_dependent(
             (photos, chosen, jax.random.split(patch_key, count)),
             cpu=functools.partial(jax.lax.map, _photograph_one),
@@ -47,7 +47,7 @@ def photograph(photos: Patches, key: Array) -> tuple[Patches, Patches]:
 
 
 def in_dim_light(photo: np.ndarray) -> np.ndarray:
-    """An 8-bit RGB photograph with the noise of a small sensor at a high ISO, always the same."""
+    """Adds a small sensor's noise at high ISO to an 8-bit RGB photograph, with a fixed seed."""
 
     @jax.jit
     def noisy(clean: Patch) -> Patch:

@@ -10,7 +10,7 @@ SETTINGS = 64
 
 
 class Dice:
-    """Deals settings from one random vector, which compiles far faster than a draw for each."""
+    """Takes its values from one random vector, which compiles far faster than a draw for each."""
 
     def __init__(self, key: Array) -> None:
         self._key, self._keys_dealt = key, 0

@@ -1,4 +1,4 @@
-"""What JPEG loses, computed on the device."""
+"""Simulates JPEG compression on the device."""
 
 import jax
 import jax.numpy as jnp
@@ -12,14 +12,14 @@ from dn50_jax.noise.dct import dct_matrix
 BLOCK = 8
 # A block of subsampled colour covers this many pixels a side.
 UNIT = 2 * BLOCK
-# Cameras bring tables of their own, so these only follow the trend of the standard's at quality 50.
+# Cameras have their own quantisation tables, so these only approximate the standard at quality 50.
 _FREQUENCY = np.add.outer(np.arange(BLOCK), np.arange(BLOCK))
 LUMA_STEPS = np.interp(_FREQUENCY, (0, 2, 4, 7, 10), (14, 12, 21, 58, 105))
 CHROMA_STEPS = np.interp(_FREQUENCY, (0, 2, 5), (17, 23, 99))
 
 
 def compressed(patch: Patch, quality: Array, key: Array) -> Patch:
-    """At a `quality` of 50 to 100, on a grid of blocks that may start anywhere."""
+    """A patch after JPEG at a `quality` of 50 to 100, with a random offset of the block grid."""
     (height, width, _), dice = patch.shape, Dice(key)
     margins = [(UNIT, -side % UNIT) for side in (height, width)]
     offset = dice.uniform(0, UNIT, 2).astype(int)

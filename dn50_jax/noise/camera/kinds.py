@@ -1,4 +1,4 @@
-"""The kinds of real noise. Each takes a photograph's patch, and makes a noisy and a clean one."""
+"""The kinds of real noise. Each turns a photograph's patch into a noisy and a clean one."""
 
 from typing import NamedTuple
 
@@ -24,10 +24,10 @@ LEVEL = 1 / 255
 class Shot(NamedTuple):
     noisy: Patch
     clean: Patch
-    # The chances that the picture is then saved as a JPEG, and that it has no colour.
+    # The probabilities that the picture is then saved as a JPEG, and that it is turned grey.
     jpeg_share: float
     grey_share: float
-    # The share of those JPEGs that are compressed hard, as for the web.
+    # The fraction of those JPEGs that are heavily compressed, as for the web.
     coarse_share: float = 0.25
 
 
@@ -45,7 +45,8 @@ def camera_jpeg(photo: Patch, dice: Dice) -> Shot:
     clean = scenes.relit(scenes.enlarged(photo, dice), dice)
     shot = dice.log_uniform(2e-4, 4e-3)
     read = shot**2 * dice.log_uniform(0.1, 4)
-    # Strong noise shifts the tone, and the filters below would magnify that shift into a tint.
+    # The noise is made weak here and rescaled below. Strong noise would shift the tone, and the
+    # filters would magnify that shift into a tint.
     noise = jnp.subtract(*exposures(clean, dice, shot, read, scale=0.02))
     # A picture that was enlarged afterwards has coarser noise throughout.
     zoom, stretch = dice.sometimes(0.15, dice.uniform(1, 2), 1), dice.log_uniform(0.85, 1.18)
@@ -63,7 +64,7 @@ def camera_jpeg(photo: Patch, dice: Dice) -> Shot:
 
 
 def microscope(photo: Patch, dice: Dice) -> Shot:
-    """Counted photons, with no tone curve and no mosaic, over a detector's dark level."""
+    """Photon shot noise over a detector's dark level, with no tone curve and no Bayer mosaic."""
     sharp = scenes.enlarged(photo, dice)
     light = dice.sometimes(0.65, scenes.fluorescent(sharp, dice), scenes.relit(sharp, dice))
     is_grey = dice.chance(0.8)
@@ -91,7 +92,7 @@ def grain(photo: Patch, dice: Dice) -> Shot:
     radius = jnp.where(is_white, 0, dice.uniform(0.3, 1.1))
     response = gaussian_response(clean.shape, radius, dice.log_uniform(0.9, 1.1))
     luma = jnp.where(is_white, dice.log_uniform(4, 36), dice.log_uniform(2, 20)) * LEVEL
-    # Independent channels give colour differences of about this much of the brightness's noise.
+    # Independent noise in R, G and B has about 0.96 times as much chroma noise as luma noise.
     chroma = luma * dice.sometimes(0.35, dice.uniform(-0.5, 0.7).clip(0), 0.96)
     noise = with_deviations(
         filter_noise(dice.normal(clean.shape), response, response), luma, chroma
@@ -109,7 +110,7 @@ def untouched(photo: Patch, dice: Dice) -> Shot:
 
 
 def _tone_curve(clean: Patch, dice: Dice) -> Array:
-    """A factor for the noise at each brightness, since every maker's curve has another slope."""
+    """A random gain for the noise at each brightness, since makers' tone curves differ in slope."""
     knots = jnp.array([0, 0.15, 0.4, 0.7, 1])
     factors = dice.log_uniform(0.7, 1.4, 5) * dice.uniform(0.35, 1) ** jnp.array([1, 0, 0, 0, 0.5])
     return jnp.interp(brightness(clean), knots, factors)

@@ -1,4 +1,4 @@
-"""Makes training photographs, which are sharp and well lit, look like what noisy pictures show."""
+"""Makes sharp, well-lit training photographs look like the scenes in real noisy pictures."""
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from dn50_jax.noise.camera.signals import Patch, brightness
 
 
 def enlarged(patch: Patch, dice: Dice) -> Patch:
-    """A full frame is softer, pixel for pixel, than a photograph reduced for the web."""
+    """Upscales a patch, since a camera's full frame is softer than a photo sized for the web."""
     scale = jnp.full(2, dice.sometimes(0.7, dice.log_uniform(1, 3.2), 1))
     shift = (1 - scale) * jnp.array(patch.shape[:2]) / 2
     larger = jax.image.scale_and_translate(patch, patch.shape, (0, 1), scale, shift, "lanczos3")
@@ -17,7 +17,7 @@ def enlarged(patch: Patch, dice: Dice) -> Patch:
 
 
 def relit(patch: Patch, dice: Dice) -> Patch:
-    """Dimmer or flatter, under coloured light."""
+    """Makes a patch dimmer, hazier or tinted, at random."""
     exposure = dice.sometimes(0.4, dice.log_uniform(0.15, 1), 1)
     cast = dice.sometimes(0.3, dice.uniform(0.6, 1.15, 3), 1)
     haze = dice.sometimes(0.15, dice.uniform(0, 0.5), 0)
@@ -25,7 +25,7 @@ def relit(patch: Patch, dice: Dice) -> Patch:
 
 
 def fluorescent(patch: Patch, dice: Dice) -> Patch:
-    """Bright structure on a black ground."""
+    """Turns a patch into bright structure on a black background, as in fluorescence microscopy."""
     patch = dice.sometimes(0.4, 1 - patch, patch)
     level: Array = brightness(patch)
     ground = level.mean() + dice.uniform(-2, 0.7) * level.std()

@@ -16,11 +16,11 @@ TOE = 0.003
 def exposures(
     clean: Patch, dice: Dice, shot: Array, read: Array, scale: float = 1
 ) -> tuple[Patch, Patch]:
-    """One picture whose raw values have a variance of shot · x + read, and the mean of many.
+    """A noisy picture whose raw values have the variance shot · x + read, and its clean target.
 
-    Clipping lifts that mean in the deepest shadows. To undo the lift would take a guess at the
-    camera, and a wrong guess tints the picture, so a network is taught to keep the mean light.
-    `scale` multiplies all of the noise.
+    The target is the mean of many such exposures, which clipping lifts in the deepest shadows.
+    Undoing that lift would take a guess about the camera, and a wrong guess tints the picture, so
+    the network is trained to keep it. `scale` multiplies all of the noise.
     """
     gamma, saturation = dice.uniform(1.8, 2.4), dice.uniform(1, 1.9)
     red, blue = dice.uniform(1.3, 2.5, 2)
@@ -50,7 +50,7 @@ def exposures(
 
 
 def hot_pixels(shape: tuple[int, ...], dice: Dice) -> Array:
-    """Mostly zeros, and for most patches nothing else."""
+    """Values to add as hot pixels. They are sparse, and most patches get none."""
     density = dice.sometimes(0.12, dice.log_uniform(2e-4, 4e-3), 0)
     draws = jax.random.uniform(dice.key(), shape)
     return jnp.where(draws < density, 0.1 + 0.9 * draws / jnp.maximum(density, 1e-9), 0)
