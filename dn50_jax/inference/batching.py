@@ -78,7 +78,7 @@ class _Queue:
         self._waiting: collections.deque[tuple[Any, _Batch | None, int]] = collections.deque()
         self._filling: dict[tuple[Runner, Shape], _Batch] = {}
         self._sizes: dict[tuple[Runner, Shape], int] = {}
-        self._pool, self._turn = ThreadPoolExecutor(THREADS), threading.Lock()
+        self._pool, self._alone = ThreadPoolExecutor(THREADS), threading.Lock()
 
     def add(self, label: Any, tile: Tile | None) -> None:
         if tile is None:
@@ -131,6 +131,6 @@ class _Queue:
         pixels, sigmas = np.zeros((size, *batch.shape), np.float32), np.zeros(size, np.float32)
         for place, tile in enumerate(batch.tiles):
             pixels[place], sigmas[place] = tile.cut(), tile.sigma
-        with self._turn if program.scratch_bytes > PAIRED_BYTES else contextlib.nullcontext():
+        with self._alone if program.scratch_bytes > PAIRED_BYTES else contextlib.nullcontext():
             outputs = batch.runner.run(program, pixels, sigmas)
         return np.asarray(outputs)

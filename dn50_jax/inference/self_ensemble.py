@@ -19,7 +19,7 @@ def self_ensemble(
     if views == 1:
         return denoise(x)
     symmetries = (ROTATIONS + MIRRORS)[:views]
-    inputs = [jnp.flip(x.swapaxes(1, 2) if turn else x, axes) for turn, axes in symmetries]
+    inputs = [jnp.flip(x.swapaxes(1, 2) if swap else x, axes) for swap, axes in symmetries]
     total = jnp.zeros_like(x)
     # An oblong tile has views of two shapes.
     for shape in dict.fromkeys(view.shape for view in inputs):
@@ -27,6 +27,6 @@ def self_ensemble(
         stacked = jnp.stack([inputs[index] for index in chosen])
         outputs = jax.lax.map(denoise, stacked, batch_size=min(views_at_once, len(chosen)))
         for index, output in zip(chosen, outputs, strict=True):
-            turn, axes = symmetries[index]
-            total += jnp.flip(output, axes).swapaxes(1, 2) if turn else jnp.flip(output, axes)
+            swap, axes = symmetries[index]
+            total += jnp.flip(output, axes).swapaxes(1, 2) if swap else jnp.flip(output, axes)
     return total / views

@@ -26,11 +26,11 @@ def draw_in_turn(labels: np.ndarray, standings: np.ndarray, count: int | None) -
 
     It stops at `count`. Without one, each cluster gives at most the mean cluster size.
     """
-    turns, clusters = np.empty(len(labels), int), np.unique(labels)
+    ranks, clusters = np.empty(len(labels), int), np.unique(labels)
     best_first = np.argsort(standings, kind="stable")
     for label in clusters:
         members = best_first[labels[best_first] == label]
-        turns[members] = np.arange(len(members))
+        ranks[members] = np.arange(len(members))
     if count is None:
-        count = int(np.sum(turns < math.ceil(len(labels) / len(clusters))))
-    return np.lexsort((standings, turns))[:count]
+        count = int(np.sum(ranks < math.ceil(len(labels) / len(clusters))))
+    return np.lexsort((standings, ranks))[:count]

@@ -35,8 +35,8 @@ def photograph(photos: Patches, key: Array) -> tuple[Patches, Patches]:
     order_key, rounding_key, patch_key = jax.random.split(key, 3)
     # Stratified sampling gives each batch nearly the stated shares, which steadies the gradient.
     count = len(photos)
-    lots = (jax.random.permutation(order_key, count) + jax.random.uniform(rounding_key)) / count
-    chosen = jnp.digitize(lots, np.cumsum(list(SHARES.values()))[:-1])
+    draws = (jax.random.permutation(order_key, count) + jax.random.uniform(rounding_key)) / count
+    chosen = jnp.digitize(draws, np.cumsum(list(SHARES.values()))[:-1])
     with jax.default_matmul_precision("highest"):
         # Accelerators compute every kind for every patch at once. A CPU is faster with a loop.
         return jax.lax.platform_dependent(

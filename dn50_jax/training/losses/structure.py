@@ -32,7 +32,7 @@ def multiscale_ssim_loss(output: Images, target: Images) -> Array:
 
 
 def _factors(output: Images, target: Images) -> tuple[Array, Array]:
-    vertical, horizontal = map(_windows, output.shape[1:3])
+    vertical, horizontal = map(_gaussian_matrix, output.shape[1:3])
 
     def local_mean(x: Images) -> Images:
         # Variances are small differences of these means, so they need full float32 precision.
@@ -41,7 +41,7 @@ def _factors(output: Images, target: Images) -> tuple[Array, Array]:
     return ssim_factors(output, target, local_mean)
 
 
-def _windows(side: int) -> Array:
+def _gaussian_matrix(side: int) -> Array:
     """A matrix that applies SSIM's Gaussian filter along one axis, without padding."""
     reach = SSIM_WINDOW // 2
     offsets = jnp.arange(side) - jnp.arange(reach, side - reach)[:, None]
