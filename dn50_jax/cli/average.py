@@ -27,7 +27,7 @@ def average(
         Option(min=2, help="Average only the last N checkpoints. Default: all that were kept."),
     ] = None,
 ) -> None:
-    """Average the parameters of a run's checkpoints, or of several weight files."""
+    """Average checkpoints or weight files into one network."""
     options.check_result_path(output, ".safetensors", ".pth", ".pt")
     if len(sources) > 1 and (run or last):
         raise UserError("--run and --last choose among checkpoints; give one work directory")

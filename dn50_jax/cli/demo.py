@@ -18,7 +18,7 @@ def demo(
     sigma: Annotated[float, Option(help="The σ of the white noise to add, 0 to 255.")] = 50.0,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Add white noise and a simulated phone's noise to a packaged photograph, and remove them."""
+    """Denoise a sample photograph. It is given white noise, and then a simulated phone's."""
     import numpy as np
 
     from dn50_jax import add_noise, psnr

@@ -57,7 +57,7 @@ def denoise(
     arch: options.Arch = None,
     trained_on: options.TrainedOn = None,
 ) -> None:
-    """Denoise pictures and stacks, keeping each one's format, axes, depth and metadata."""
+    """Denoise pictures and stacks. Each keeps its format, axes, bit depth and metadata."""
     from dn50_jax.images import check_writable
     from dn50_jax.inference.destinations import plan_submission, plan_transfers
 

@@ -15,7 +15,7 @@ def pack(
         int | None, Option(min=1, help="The number of threads. Default: one for each core.")
     ] = None,
 ) -> None:
-    """Pack images losslessly into tiles, which load faster in training. Run it again to resume."""
+    """Pack images losslessly, to load faster in training. Run it again to resume."""
     from dn50_jax.data import packing
     from dn50_jax.data.layouts import full_size
     from dn50_jax.data.scanning import scan

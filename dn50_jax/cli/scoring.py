@@ -137,7 +137,7 @@ def noise(
     seed: options.Seed = 0,
     protocol: options.Protocol = "ntire",
 ) -> None:
-    """Add the same noise as `evaluate` does, and save it as PNG, or as .npy if it is unclipped."""
+    """Add the same noise as `evaluate` does. The result is PNG, or .npy if it is unclipped."""
     from dn50_jax.inference.destinations import plan_transfers
     from dn50_jax.inference.protocols import find_protocol
     from dn50_jax.noise import check_sigma

@@ -83,7 +83,7 @@ def check_spared(source: str, output: Path) -> None:
 
 
 def models() -> None:
-    """List the networks at their published sizes, and the weights known by name."""
+    """List the networks, their sizes, and the weights known by name."""
     from dn50_jax.layers.parameters import count_parameters
     from dn50_jax.models import ARCHITECTURES, architecture_of
     from dn50_jax.models.cost import multiply_accumulates
