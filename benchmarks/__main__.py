@@ -1,4 +1,4 @@
-"""Times dn50_jax beside PyTorch, on whatever device is present, and prints Markdown tables."""
+"""Times dn50_jax beside its peers, on whatever device is present, and prints Markdown tables."""
 
 import argparse
 import importlib
@@ -28,9 +28,7 @@ def parse():
         "--sizes", nargs="+", metavar="HxW", type=lambda text: tuple(map(int, text.split("x")))
     )
     parser.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
-    parser.add_argument(
-        "--keep-memory", action="store_true", help="give both sides our commands' allocator setting"
-    )
+    parser.add_argument("--exports", help="a folder that keeps `forward`'s ONNX files between runs")
     parser.add_argument("--photos", help="the data for `muon`; default: the packaged photographs")
     parser.add_argument("--chart", help="draw `forward` into this picture")
     options = parser.parse_args()
@@ -56,8 +54,8 @@ def tabulate(rows):
 
 def main():
     options = parse()
-    if options.keep_memory:
-        reuse_freed_memory()
+    # The peers run in this process, so they gain from this too.
+    reuse_freed_memory()
     # PyTorch shares the GPU.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax

@@ -1,7 +1,9 @@
-"""Forward passes: beside PyTorch's, and against the machine's own limit."""
+"""Forward passes: beside the peers', and against the machine's own limit."""
 
 import copy
 import functools
+import tempfile
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -13,11 +15,14 @@ from benchmarks.timing import compiled, matrix_product_rate, race, seconds
 from dn50_jax.models import ARCHITECTURES, configure
 from dn50_jax.models.cost import multiply_accumulates
 
-PEERS = ("Restormer", "NAFNet", "SCUNet", "SwinIR", "HAT", "RCAN", "FFDNet")
+DEFAULT_NETWORKS = ("Restormer", "NAFNet", "SCUNet", "FFDNet")
+# The rest are so slow that `forward` times them only if they are named.
+PEERS = (*DEFAULT_NETWORKS, "SwinIR", "HAT", "RCAN")
 # The last suits no network's windows or strides. It is even only because FFDNet's peer cannot pad.
 SIZES = ((256, 256), (512, 512), (202, 310))
 # What the peers that cannot pad, or pad otherwise than their authors, are given.
 MULTIPLES = {"Restormer": 8, "SCUNet": 64, "HAT": 16}
+TOLERANCES = {"float32": 1e-4, "bfloat16": 0.25}
 
 
 def ours_on(network, image):
@@ -26,50 +31,66 @@ def ours_on(network, image):
     return lambda: np.asarray(call()), compilation
 
 
-def padded(call, network, multiple):
-    def on_any_size(image):
-        height, width = image.shape[1:3]
-        margins = (0, 0), (0, -height % multiple), (0, -width % multiple), (0, 0)
-        return call(np.pad(image, margins, network.config.padding))[:, :height, :width]
-
-    return on_any_size
+def padded(image, name, network):
+    multiple = MULTIPLES.get(name, 1)
+    margins = (0, 0), *((0, -side % multiple) for side in image.shape[1:3]), (0, 0)
+    return np.pad(image, margins, network.config.padding)
 
 
-def kept(results, name, work):
-    return lambda: results.update({name: work()})
+def in_best_layout(network, precision):
+    """PyTorch in its default layout or channels-last, whichever is faster on a small image."""
+    calls = [
+        in_pytorch(copy.deepcopy(network), channels_last=last, precision=precision)
+        for last in (False, True)
+    ]
+    times = race({call: functools.partial(call, picture(128, 128)) for call in calls})
+    return min(times, key=times.get)
+
+
+def in_runtimes(network, name, shape, options):
+    if jax.default_backend() != "cpu":
+        return {}
+    from benchmarks.runtimes import exported, in_onnx_runtime, in_openvino
+
+    with tempfile.TemporaryDirectory() as temporary:
+        path = Path(options.exports or temporary, f"{name}-{shape[1]}x{shape[2]}.onnx")
+        exported(network, shape, path)
+        runtimes = {"OpenVINO": in_openvino(path, options.precision)}
+        # It has no bfloat16 on CPUs.
+        if options.precision == "float32":
+            runtimes["ONNX Runtime"] = in_onnx_runtime(path)
+    return runtimes
+
+
+def check_agreement(ours, peers, precision):
+    """This also warms every side up."""
+    expected = ours()
+    _, height, width, _ = expected.shape
+    for name, peer in peers.items():
+        difference = np.abs(peer()[:, :height, :width] - expected).max()
+        assert difference < TOLERANCES[precision], f"{name} differs by {difference}"
 
 
 def forward(options):
-    """One forward pass, beside the faster of PyTorch's default and channels-last layouts."""
+    """One forward pass, beside PyTorch and, on a CPU, OpenVINO and ONNX Runtime."""
     precision = options.precision
-    for name in options.networks or PEERS:
+    for name in options.networks or DEFAULT_NETWORKS:
         theirs, ours = twins(name)
         ours.set_mode(precision=precision)
-        modes = {
-            mode: in_pytorch(copy.deepcopy(theirs), channels_last=last, precision=precision)
-            for mode, last in (("default", False), ("channels-last", True))
-        }
-        modes = {mode: padded(call, ours, MULTIPLES.get(name, 1)) for mode, call in modes.items()}
-        probe = picture(128, 128)
-        mode = min(
-            (times := race({m: functools.partial(f, probe) for m, f in modes.items()})),
-            key=times.get,
-        )
+        pytorch = in_best_layout(theirs, precision)
         for size in options.sizes or SIZES:
-            image, outputs = picture(*size), {}
-            call, compilation = ours_on(ours, image)
-            sides = {"ours": call, "theirs": functools.partial(modes[mode], image)}
-            times = race({side: kept(outputs, side, work) for side, work in sides.items()})
-            difference = np.abs(outputs["ours"] - outputs["theirs"]).max()
-            assert difference < (1e-4 if precision == "float32" else 0.25), (name, difference)
+            call, compilation = ours_on(ours, image := picture(*size))
+            image = padded(image, name, ours)
+            peers = {"PyTorch": pytorch} | in_runtimes(theirs, name, image.shape, options)
+            peers = {peer: functools.partial(run, image) for peer, run in peers.items()}
+            check_agreement(call, peers, precision)
+            times = race({"Ours": call} | peers, warm=True)
             operations = 2 * multiply_accumulates(ours, 256) * size[0] * size[1] / 256**2
             yield {
                 "Network": name,
                 "Size": "{}×{}".format(*size),
-                "Ours, s": times["ours"],
-                "PyTorch, s": times["theirs"],
-                "Its mode": mode,
-                "Ratio": times["theirs"] / times["ours"],
+                **{f"{side}, s": time for side, time in times.items()},
+                "Ratio": min(times[peer] for peer in peers) / times["Ours"],
                 "Roofline, s": operations / matrix_product_rate(precision),
                 "Compiling, s": compilation,
             }
@@ -83,7 +104,7 @@ def torch_compile(options):
         peer = in_pytorch(theirs, channels_last=True, precision=options.precision, compiled=True)
         with fresh_cache():
             first = seconds(peer := functools.partial(peer, image))
-        assert np.abs(call() - peer()).max() < (1e-4 if options.precision == "float32" else 0.25)
+        check_agreement(call, {"torch.compile": peer}, options.precision)
         times = race({"ours": call, "theirs": peer}, warm=True)
         yield {
             "Network": name,

@@ -3,13 +3,14 @@
 import importlib
 import re
 import sys
+from importlib.machinery import ModuleSpec
 from unittest.mock import MagicMock
 
 import torch
 
 # spandrel imports torchvision for other networks than these.
 for module in ("", ".transforms", ".transforms.functional", ".ops", ".models"):
-    sys.modules.setdefault(f"torchvision{module}", MagicMock())
+    sys.modules.setdefault(f"torchvision{module}", MagicMock(__spec__=ModuleSpec("", None)))
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Float32 means float32 on both sides.

@@ -12,8 +12,8 @@ from dn50_jax.runtime import reuse_freed_memory
 
 # A call as long as this is its own warm-up, and is timed just once.
 LONG_SECONDS = 8
-# Rounds go on until there are this many, or they have taken this long.
-MOST_ROUNDS, MOST_SECONDS = 9, 10
+# Rounds go on until there are this many, or they have taken this long for each contender.
+MOST_ROUNDS, MOST_SECONDS = 9, 5
 
 
 def seconds(work):
@@ -30,7 +30,7 @@ def race(contenders, *, warm=False):
         for _ in range(MOST_ROUNDS):
             for name, work in contenders.items():
                 times[name].append(seconds(work))
-            if sum(map(sum, times.values())) > MOST_SECONDS:
+            if sum(map(sum, times.values())) > MOST_SECONDS * len(times):
                 break
     return {name: statistics.median(values) for name, values in times.items()}
 
