@@ -44,9 +44,11 @@ class Case(NamedTuple):
 
 def by_rows(name, op, arrays, options=()):
     """The three ways in which a CPU goes over a feature map."""
+    in_strips = {"cpu.strips.MILD_EXPANSION": 0}
+    in_many = in_strips | {"cpu.strips.STRIP_VALUES": 1}
     return {
-        f"{name}, one strip": Case(op, (TALL, *arrays), options),
-        f"{name}, many strips": Case(op, (TALL, *arrays), options, {"cpu.strips.STRIP_VALUES": 1}),
+        f"{name}, one strip": Case(op, (TALL, *arrays), options, in_strips),
+        f"{name}, many strips": Case(op, (TALL, *arrays), options, in_many),
         f"{name}, wide": Case(op, (SLIVER, *arrays), options, {"cpu.strips.WIDE": 1}),
     }
 
@@ -68,6 +70,7 @@ MIXER = nafnet.ChannelMixer(
     weights(1, 1, 6, 6), draw(6), Norm(draw(2, 1, 1, 6), draw(6)), weights(1, 1, 6, 12),
     weights(1, 1, 6, 6), draw(6),
 )  # fmt: skip
+LONE_MIXER = MIXER._replace(norm=Norm(draw(6), draw(6)))
 GATED = swift.GatedLayers(*(weights(size, size, 6, 6, bias=False) for size in (3, 1, 3)))
 PERCEPTRON = MAP, Norm(draw(6), draw(6)), weights(6, 10), weights(10, 6)
 SEQUENCE = scan.Sequence(draw(11, 2, 5), np.abs(draw(11, 2, 5)), draw(11, 2, 3), draw(11, 2, 3))
@@ -91,6 +94,10 @@ CASES = {
     "Winograd, one pixel": winograd((1, 1, 1, 4), 4),
     "Winograd, padded outputs": winograd((2, 7, 10, 4), 70),
     "Winograd, in bands": winograd((2, 22, 9, 8), 4, band_values=1000),
+    "depthwise, spare channels": Case(
+        convolve, (MAP, weights(3, 3, 1, 6)), (Geometry(1),),
+        {"cpu.depthwise.COLLIDING_CHANNELS": 6},
+    ),
     "convolve into parts": Case(convolve_into_parts, (MAP, weights(1, 1, 6, 8)), (2,)),
     **by_rows("expand", expand, (expansion(12),), (3,)),
     "channel attention": Case(
@@ -108,6 +115,12 @@ CASES = {
         (gelu,),
     ),
     **by_rows("mix pixels", nafnet.mix_pixels, (expansion(12),), (jax.nn.silu,)),
+    "mix pixels, bordered": Case(
+        nafnet.mix_pixels, (MAP, expansion(12)), (jax.nn.silu,), {"cpu.strips.MIN_BORDERED_SIDE": 1}
+    ),
+    "mix channels, one image": Case(
+        nafnet.mix_channels, (*draw(2, 1, 3, 5, 6), draw(1, 1, 1, 6), LONE_MIXER), (jax.nn.silu,)
+    ),
     "mix channels": Case(
         nafnet.mix_channels, (MAP, draw(*MAP.shape), draw(2, 1, 1, 6), MIXER), (jax.nn.silu,)
     ),
@@ -126,6 +139,8 @@ CASES = {
     ),
     "scan blocks": Case(scan.scan_blocks, (BLOCK, MAP, *draw(2, 3, 6))),
 }  # fmt: skip
+# These cases differ from others only in thresholds that the CPU's forms read.
+ONLY_ON_CPU = "Winograd|many|wide$|in chunks|bordered|spare"
 
 
 def cotangents(shape):
@@ -153,9 +168,8 @@ def expected(name):
 )
 @pytest.mark.parametrize(
     ("name", "backend"),
-    # Some cases differ only in thresholds that the CPU's forms read.
     [(name, "cpu") for name in CASES]
-    + [(name, "gpu") for name in CASES if not re.search("Winograd|many|wide$|in chunks", name)],
+    + [(name, "gpu") for name in CASES if not re.search(ONLY_ON_CPU, name)],
 )
 def test_a_form_agrees_with_the_reference(name, backend, precision, tolerance, monkeypatch):
     for limit, value in CASES[name].limits.items():

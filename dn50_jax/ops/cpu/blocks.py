@@ -1,8 +1,8 @@
 """The halves of Restormer's and NAFNet's blocks, a strip at a time, and Swift's block."""
 
 import functools
-from typing import Any
 
+import jax.numpy as jnp
 from jaxtyping import Array
 
 from dn50_jax.ops import nafnet, swift
@@ -57,8 +57,22 @@ def mix_pixels(
     return gated, total / (x.shape[1] * x.shape[2])
 
 
-def mix_channels(mode: Mode, *arguments: Any, **options: Any) -> Features:
-    return keeping_products(lambda: nafnet.mix_channels.reference(mode, *arguments, **options))()
+def mix_channels(
+    mode: Mode,
+    x: Features,
+    gated: Features,
+    attention: nafnet.Pooled | Features,
+    mixer: nafnet.ChannelMixer,
+    activation: Activation,
+) -> Features:
+    # A lone image's attention scales the projection's weights, which spares a pass over the map.
+    if attention.size == attention.shape[-1]:
+        kernel, bias = mixer.projection
+        mixer = mixer._replace(projection=Weights(kernel * attention.swapaxes(2, 3), bias))
+        attention = jnp.ones_like(attention)
+    return keeping_products(
+        lambda: nafnet.mix_channels.reference(mode, x, gated, attention, mixer, activation)
+    )()
 
 
 def gated_block(mode: Mode, x: Features, shift: swift.Shift, layers: swift.GatedLayers) -> Features:

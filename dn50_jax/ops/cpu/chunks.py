@@ -11,8 +11,9 @@ from jaxtyping import Array
 from dn50_jax.ops import swin, windows
 from dn50_jax.ops.arrays import Activation, Features, Norm, Weights
 from dn50_jax.ops.convolution import linear
-from dn50_jax.ops.cpu.stored import keeping_products
+from dn50_jax.ops.cpu.stored import keeping_products, stored
 from dn50_jax.ops.cpu.strips import divisor_near
+from dn50_jax.ops.float32 import normalize
 from dn50_jax.ops.mode import Mode
 from dn50_jax.ops.swin import Attention, Bias, Labels
 from dn50_jax.ops.windows import Windows
@@ -38,7 +39,9 @@ def perceptron(
     mode: Mode, x: Features, norm: Norm, first: Weights, second: Weights, activation: Activation
 ) -> Features:
     def transform(rows: Array) -> Array:
-        return swin.perceptron.reference(mode, rows, norm, first, second, activation)
+        # XLA would otherwise fuse the norm into the product, and slow it down.
+        hidden = linear(mode, stored(normalize(rows, norm)), first)
+        return linear(mode, activation(hidden), second)
 
     rows, widest = x.reshape(-1, *x.shape[2:]), x.shape[2] * first.kernel.shape[-1]
     return in_chunks(mode, transform, (rows,), widest).reshape(x.shape)
@@ -60,28 +63,36 @@ def attend(
 def window_attention(
     mode: Mode, x: Features, attention: Attention, shift: Array, window: int, penalty: float
 ) -> Features:
-    batch, height, width, _ = x.shape
-
-    def either_way(move: Callable[..., Array], given: Array) -> Array:
-        """Two fixed rolls are several times faster than one by a traced distance."""
-        shifted, plain = (functools.partial(move, by=by) for by in (window // 2, 0))
-        return jax.lax.cond(shift > 0, shifted, plain, given)
-
-    def cut(image: Features, by: int) -> Windows:
-        return windows.partition(jnp.roll(image, -by, (1, 2)), window)
-
-    def join(parts: Windows, by: int) -> Features:
-        return jnp.roll(windows.reassemble(parts, window, height, width), by, (1, 2))
+    batch, height, width, channels = x.shape
 
     def transform(tokens: Windows, labels: Labels) -> Windows:
         queries, keys, values = jnp.split(linear(mode, tokens, attention.qkv), 3, axis=-1)
         attended = _attend_chunk(mode, attention.bias, penalty, queries, keys, values, labels)
         return linear(mode, attended, attention.projection)
 
-    tokens = either_way(cut, x)
+    # Only the pixels' numbers are rolled and cut, so that the features are copied once each way.
+    numbers = jnp.arange(height * width).reshape(1, height, width, 1)
+    pixel_of_token = windows.partition(jnp.roll(numbers, -shift, (1, 2)), window)
+    token_of_pixel = jnp.roll(windows.reassemble(numbers, window, height, width), shift, (1, 2))
+    there, back = stored((pixel_of_token.ravel(), token_of_pixel.ravel()))
+    tokens = _permuted(x, there, back).reshape(-1, window**2, channels)
     labels = jnp.tile(windows.shift_labels(height, width, window, shift), (batch, 1))
     widest = attention.bias.size + 3 * tokens[0].size
-    return either_way(join, in_chunks(mode, transform, (tokens, labels), widest))
+    attended = in_chunks(mode, transform, (tokens, labels), widest)
+    return _permuted(attended.reshape(batch, height, width, -1), back, there)
+
+
+@jax.custom_vjp
+def _permuted(x: Features, order: Array, inverse: Array) -> Features:
+    """Reorders each image's pixels. The gradient does too, where JAX's would be a slow scatter."""
+    pixels = x.reshape(len(x), len(order), -1).at[:, order]
+    return pixels.get(mode="promise_in_bounds", wrap_negative_indices=False).reshape(x.shape)
+
+
+_permuted.defvjp(
+    lambda x, order, inverse: (_permuted(x, order, inverse), (inverse, order)),
+    lambda orders, cotangent: (_permuted(cotangent, *orders), None, None),
+)
 
 
 def _attend_chunk(
@@ -95,7 +106,7 @@ def _attend_chunk(
 ) -> Windows:
     q, k, v = (x.reshape(*x.shape[:2], len(bias), -1) for x in (queries, keys, values))
     products = mode.einsum("wqhc,wkhc->whqk", q * q.shape[-1] ** -0.5, k)
-    logits = _add_to_each(products + swin.mask(labels, penalty), bias)
+    logits = _add_to_each(products + swin.mask(stored(labels), penalty), bias)
     # The softmax's division waits until after the product, where there is less to divide.
     weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
     attended = mode.einsum("whqk,wkhc->whqc", weights, v) / weights.sum(-1, keepdims=True)

@@ -17,7 +17,7 @@ from dn50_jax.ops.xla import products
 CHANNEL_MULTIPLE = 4
 # Winograd's form saves multiplications but adds transforms. It never pays on a layer with fewer
 # input or output channels than this, or on a map with fewer pixels.
-WINOGRAD_NARROW, WINOGRAD_PIXELS = 32, 2048
+WINOGRAD_NARROW, WINOGRAD_PIXELS = 32, 1024
 # It always pays with this many input or output channels.
 WINOGRAD_WIDE = 160
 # In between, it pays on a map that has no more values than this, and so stays in cache.

@@ -14,6 +14,9 @@ from dn50_jax.ops.cpu.stored import stored
 
 # XLA vectorises a sum across the channels only if it is short enough to unroll.
 SHORT_SUM = 8
+# With a multiple of this many channels, neighbouring pixels compete for the same few places in
+# the cache, and the sum is three times slower. A cache line of spare channels separates them.
+COLLIDING_CHANNELS, CACHE_LINE = 1024, 16
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -22,18 +25,25 @@ def depthwise(x: Features, kernel: Array, padding: int) -> Features:
 
 
 def _weighted_sum(shifts: list[Features], kernel: Array) -> Features:
-    taps = stored(kernel.reshape(-1, kernel.shape[-1]))
+    taps = _padded(kernel.reshape(-1, kernel.shape[-1]), (0,))
     return functools.reduce(operator.add, (shift * taps[n] for n, shift in enumerate(shifts)))
 
 
 def _shifts(x: Features, size: int, padding: int) -> list[Features]:
     """The shifted view of x that each entry of the kernel multiplies."""
-    if padding:
-        x = jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
-    x = stored(x)
+    x = _padded(x, (0, padding, padding))
     height, width = x.shape[1] - size + 1, x.shape[2] - size + 1
     corners = itertools.product(range(size), repeat=2)
     return [x[:, row : row + height, column : column + width] for row, column in corners]
+
+
+def _padded(x: Array, margins: tuple[int, ...]) -> Array:
+    """x, stored with these margins of zeros around each axis but the channels."""
+    channels = x.shape[-1]
+    spare = 0 if channels % COLLIDING_CHANNELS else CACHE_LINE
+    if spare or any(margins):
+        x = jnp.pad(x, [*((margin, margin) for margin in margins), (0, spare)])
+    return stored(x)[..., :channels]
 
 
 def _forward(x: Features, kernel: Array, padding: int) -> tuple[Features, tuple[Array, Array]]:

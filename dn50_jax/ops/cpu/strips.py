@@ -18,9 +18,13 @@ STRIP_VALUES = 2**21
 # A strip also computes one row above and one below it, its halo. With fewer rows than this, that
 # extra work costs more than the cache saves.
 MIN_ROWS = 8
-# From this many channels up, a map that fits in one strip runs whole, with no halo or border.
+# From this many channels up, a map that fits in one strip runs whole, with no halo.
 WIDE = 128
-_LEFT_AND_RIGHT = ((0, 0), (0, 0), (1, 1), (0, 0))
+# A map that widens no more than this runs whole at any size, because cutting and joining strips
+# would cost more than the cache saves. Training still uses them, to save memory.
+MILD_EXPANSION = 2
+# A whole map with a shorter side than this gets no border, which would add too much to its 1×1.
+MIN_BORDERED_SIDE = 96
 
 
 class Strip(NamedTuple):
@@ -49,7 +53,10 @@ def over_expanded_strips(
     def body(strip: Strip) -> tuple[Any, Any]:
         return finish(strip.core, *_expand(mode, strip, expansion.norm, layers))
 
-    return over_strips(body, x, widest=expansion.pointwise.kernel.shape[-1])
+    widest = expansion.pointwise.kernel.shape[-1]
+    if widest <= MILD_EXPANSION * x.shape[-1] and not mode.training:
+        return body(Strip(x, None))
+    return over_strips(body, x, widest)
 
 
 def over_strips(
@@ -90,15 +97,24 @@ def _expand(
 ) -> list[Features]:
     """Maps a strip with its halo to the parts of its core."""
     x = normalize(strip.with_halo, norm)
-    if strip.inside is None:
+    if strip.inside is None and min(x.shape[1:3]) < MIN_BORDERED_SIDE:
         return expand_parts(mode, x, layers)
     # The 3×3 pads with zeros after the 1×1. Padding the narrow side instead is cheaper, and the
-    # same so long as the 1×1's bias stays out of the border.
-    inside = strip.inside[:, None, None]
-    mask = jnp.pad(jnp.broadcast_to(inside, (*x.shape[1:3], 1)), _LEFT_AND_RIGHT[1:])
-    x = jnp.pad(x * inside, _LEFT_AND_RIGHT)
-    results = []
-    for pointwise, depthwise in layers:
-        wide = convolve(mode, x, pointwise)
-        results.append(convolve(mode, wide if pointwise.bias is None else mask * wide, depthwise))
-    return results
+    # same so long as the 1×1's bias stays out of the border. So the bias becomes the weight of an
+    # extra channel, which is one inside the image and zero in the border.
+    if layers[0][0].bias is not None:
+        x = jnp.pad(x, ((0, 0), (0, 0), (0, 0), (0, 1)), constant_values=1)
+    if strip.inside is None:
+        x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    else:
+        x = jnp.pad(x * strip.inside[:, None, None], ((0, 0), (0, 0), (1, 1), (0, 0)))
+    return [
+        convolve(mode, convolve(mode, x, _bias_in_kernel(pointwise)), depthwise)
+        for pointwise, depthwise in layers
+    ]
+
+
+def _bias_in_kernel(pointwise: Weights) -> Weights:
+    if pointwise.bias is None:
+        return pointwise
+    return Weights(jnp.concatenate([pointwise.kernel, pointwise.bias[None, None, None]], axis=2))
