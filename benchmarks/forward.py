@@ -18,8 +18,8 @@ from dn50_jax.models.cost import multiply_accumulates
 DEFAULT_NETWORKS = ("Restormer", "NAFNet", "SCUNet", "FFDNet")
 # The rest are so slow that `forward` times them only if they are named.
 PEERS = (*DEFAULT_NETWORKS, "SwinIR", "HAT", "RCAN")
-# The last suits no network's windows or strides. It is even only because FFDNet's peer cannot pad.
-SIZES = ((256, 256), (512, 512), (202, 310))
+# The first suits no network's windows or strides. It is even only because FFDNet's peer cannot pad.
+SIZES = ((202, 310), (320, 480))
 # What the peers that cannot pad, or pad otherwise than their authors, are given.
 MULTIPLES = {"Restormer": 8, "SCUNet": 64, "HAT": 16}
 TOLERANCES = {"float32": 1e-4, "bfloat16": 0.25}

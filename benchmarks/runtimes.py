@@ -21,6 +21,7 @@ OPENVINO_TYPES = {"float32": "f32", "bfloat16": "bf16"}
 def exported(network, shape, path):
     """Writes the file unless it exists. Its size is fixed, which lets the runtimes plan ahead."""
     if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
         example = torch.zeros(shape).permute(0, 3, 1, 2).contiguous()
         torch.onnx.export(network, (example,), path, verbose=False)
     return path
