@@ -12,7 +12,7 @@ def draw(rows, title, path):
     for number, size in enumerate(sizes):
         heights = [ratios[network, size] for network in networks]
         bars = axes.bar(places - 0.4 + width * (number + 0.5), heights, width, label=size)
-        axes.bar_label(bars, fmt="%.1f", fontsize=8)
+        axes.bar_label(bars, fmt="%.2f", fontsize=8)
     axes.axhline(1, color="black", linewidth=0.8)
     axes.set_xticks(places, networks)
     axes.set(ylabel="times as fast as the fastest peer", title=title)
