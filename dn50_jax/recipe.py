@@ -280,6 +280,8 @@ class Run:
     # Apply the clipping correction (see noise/clipping.py) to the input, both in training and when
     # the weights are used. None applies it if the starting weights need it.
     correct_clipping: bool | None = None
+    # Let the network be wider or deeper than its starting weights, which fill a part of it.
+    grow: bool = False
 
     def __post_init__(self) -> None:
         if self.data.holds == "noisy" and not isinstance(self.objective, ScoreMatching):

@@ -34,6 +34,7 @@ class SwiftConfig(Config):
 
     presets = {
         "tiny": {"widths": (16, 32), "encoder_blocks": (1, 1), "decoder_blocks": (1,)},
+        "medium": {"widths": (64, 128, 192), "encoder_blocks": (1, 2, 2), "decoder_blocks": (1, 2)},
         "large": {"widths": (64, 112, 128), "encoder_blocks": (3, 3, 4), "decoder_blocks": (3, 3)},
     }
     takes_sigma = True

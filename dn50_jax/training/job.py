@@ -11,6 +11,7 @@ from dn50_jax.data.reader import Reader
 from dn50_jax.data.sources import Catalog
 from dn50_jax.models import Config, Network, configure
 from dn50_jax.recipe import Model, Recipe, Run
+from dn50_jax.training.growth import grown
 from dn50_jax.training.step import Stepper
 from dn50_jax.training.stopping import Stopped
 from dn50_jax.training.workdir import FINAL_NAME, run_folder
@@ -61,6 +62,8 @@ class Job:
         config = self.config(run)
         if run.start is None:
             network = config.build(self.seed(run))
+        elif run.grow:
+            network = grown(self.load(run.start).network, config, self.seed(run))
         else:
             network = with_config(self.load(run.start).network, config)
         for attribute, name in run.parts.items():

@@ -7,6 +7,7 @@ from dn50_jax.errors import UserError
 from dn50_jax.metrics import SSIM_WINDOW
 from dn50_jax.models import Config, Network, architecture_of
 from dn50_jax.recipe import Recipe, Run
+from dn50_jax.training.growth import can_grow
 from dn50_jax.training.job import config_of
 from dn50_jax.training.losses.perceptual import load_classifier
 from dn50_jax.weights.loading import is_at_hand, load_weights
@@ -52,7 +53,9 @@ def _config_in(weights: str) -> Config:
 
 
 def _check_starts(run: Run, network: Network, known: dict[str, Config]) -> None:
-    starts = [(network, run.start)] if run.start else []
+    starts = [(network, run.start)] if run.start and not run.grow else []
+    if run.start and run.grow and not can_grow(known[run.start], network.config):
+        raise UserError(f"run {run.name} cannot grow from {run.start}, which is {known[run.start]}")
     for attribute, name in run.parts.items():
         if not isinstance(part := getattr(network, attribute, None), Network):
             raise UserError(f"run {run.name}: its network has no part {attribute!r}")
