@@ -13,6 +13,7 @@ from dn50_jax.layers.norms import LayerNorm
 from dn50_jax.layers.parameters import ZEROS, parameter
 from dn50_jax.layers.resample import pixel_shuffle
 from dn50_jax.layers.tlc import box_mean
+from dn50_jax.ops import activations
 from dn50_jax.ops.arrays import Expansion, Norm
 from dn50_jax.ops.nafnet import ChannelMixer, mix_channels, mix_pixels
 
@@ -29,13 +30,11 @@ class NAFBlock(Layer):
         self.conv4, self.conv5 = Conv(width, 2 * width, 1), Conv(width, width, 1)
         self.beta = parameter((width,), ZEROS, torch_shape=(1, width, 1, 1))
         self.gamma = parameter((width,), ZEROS, torch_shape=(1, width, 1, 1))
-        self.region, self.silu = region, silu
+        self.region = region
+        self.activation = activations.silu if silu else activations.identity
 
     def make_norm(self, width: int) -> Any:
         return LayerNorm(width, eps=1e-6)
-
-    def activation(self, gate: Array) -> Array:
-        return jax.nn.silu(gate) if self.silu else gate
 
     def __call__(self, x: Features, *conditions: Array) -> Features:
         return self.transform(x, self.norm1.arrays, self.norm2.arrays)

@@ -2,13 +2,13 @@
 
 import jax
 
-from dn50_jax.layers.activations import gelu
 from dn50_jax.layers.base import Features, Layer, check_heads
 from dn50_jax.layers.linear import Conv
 from dn50_jax.layers.norms import LayerNorm
 from dn50_jax.layers.parameters import ONES, parameter
 from dn50_jax.layers.resample import pixel_shuffle, pixel_unshuffle
 from dn50_jax.layers.tlc import over_regions
+from dn50_jax.ops.activations import gelu
 from dn50_jax.ops.arrays import Activation, Expansion
 from dn50_jax.ops.convolution import expand
 from dn50_jax.ops.restormer import channel_attention, gated_feed_forward, transposed_attention

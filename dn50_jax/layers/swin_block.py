@@ -8,14 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from dn50_jax.layers.activations import gelu
 from dn50_jax.layers.base import Features, Layer, Mode
 from dn50_jax.layers.linear import Linear
 from dn50_jax.layers.norms import LayerNorm
 from dn50_jax.layers.parameters import Initializer
 from dn50_jax.layers.window_attention import IndexedWindowAttention, WindowAttention
-from dn50_jax.ops.float32 import scaled
-from dn50_jax.ops.swin import perceptron
+from dn50_jax.ops.activations import gelu
+from dn50_jax.ops.swin import Survival, add_perceptron, dropped
 
 
 class Variation(NamedTuple):
@@ -24,10 +23,11 @@ class Variation(NamedTuple):
     shift: Array
     survival: Array | None = None
 
+    def survival_of(self, branch: int) -> Survival:
+        return None if self.survival is None else self.survival[branch]
+
     def drop(self, branch: int, update: Features) -> Features:
-        if self.survival is None:
-            return update
-        return scaled(update, self.survival[branch, :, None, None, None])
+        return dropped(update, self.survival_of(branch))
 
 
 def alternate_shifts(shift: int, depth: int) -> Variation:
@@ -53,12 +53,15 @@ def split_key(key: Array | None, count: int) -> list[Array | None]:
 
 
 class Mlp(Layer):
+    """Adds a two-layer perceptron of `norm(x)` to x."""
+
     def __init__(self, width: int, hidden: int, init: Initializer | None) -> None:
         self.fc1, self.fc2 = Linear(width, hidden, init=init), Linear(hidden, width, init=init)
 
     @jax.named_scope("mlp")
-    def __call__(self, x: Features, norm: LayerNorm) -> Features:
-        return perceptron(self.mode, x, norm.arrays, self.fc1.arrays, self.fc2.arrays, gelu)
+    def __call__(self, x: Features, norm: LayerNorm, survival: Survival = None) -> Features:
+        layers = norm.arrays, self.fc1.arrays, self.fc2.arrays
+        return add_perceptron(self.mode, x, *layers, gelu, survival)
 
 
 class SwinBlock(Layer):
@@ -72,8 +75,8 @@ class SwinBlock(Layer):
         self.norm2, self.mlp = LayerNorm(width), self.mlp_type(width, int(width * expansion), init)
 
     def __call__(self, x: Features, variation: Variation) -> Features:
-        x += self.mix(self.norm1(x), variation)
-        return x + variation.drop(1, self.mlp(x, self.norm2))
+        return self.mlp(self.mix(x, variation), self.norm2, variation.survival_of(1))
 
-    def mix(self, normalized: Features, variation: Variation) -> Features:
-        return variation.drop(0, self.attn(normalized, variation.shift))
+    def mix(self, x: Features, variation: Variation) -> Features:
+        """The half of the block in which pixels exchange information."""
+        return self.attn.add_to(x, self.norm1, variation.shift, variation.survival_of(0))

@@ -8,10 +8,11 @@ from jaxtyping import Array
 
 from dn50_jax.layers.base import Features, Layer, check_heads
 from dn50_jax.layers.linear import Linear
+from dn50_jax.layers.norms import LayerNorm
 from dn50_jax.layers.parameters import Initializer, Normal, parameter
 from dn50_jax.layers.resample import pad_to_multiple
 from dn50_jax.ops import windows
-from dn50_jax.ops.swin import Attention, window_attention
+from dn50_jax.ops.swin import Attention, Survival, add_window_attention, dropped, window_attention
 
 TRANSFORMER_INIT = Normal(0.02)
 
@@ -28,16 +29,29 @@ class WindowAttention(Layer):
         self.table = parameter(((2 * window - 1) ** 2, heads), TRANSFORMER_INIT)
         self.window = window
 
+    @property
+    def arrays(self) -> Attention:
+        bias = self.table[...].T[:, windows.relative_index(self.window)]
+        return Attention(self.qkv.arrays, bias, self.proj.arrays)
+
     @jax.named_scope("window_attention")
     def __call__(self, x: Features, shift: Array) -> Features:
         """`shift` is 0 or half a window. x is padded to whole windows with unmasked zeros."""
-        bias = self.table[...].T[:, windows.relative_index(self.window)]
-        attention = Attention(self.qkv.arrays, bias, self.proj.arrays)
         padded = pad_to_multiple(x, self.window, "constant")
         attended = window_attention(
-            self.mode, padded, attention, shift, self.window, self.mask_penalty
+            self.mode, padded, self.arrays, shift, self.window, self.mask_penalty
         )
         return attended[:, : x.shape[1], : x.shape[2]]
+
+    @jax.named_scope("window_attention")
+    def add_to(self, x: Features, norm: LayerNorm, shift: Array, survival: Survival) -> Features:
+        """Adds the attention of `norm(x)` to x."""
+        if any(side % self.window for side in x.shape[1:3]):
+            # The padding has to come between the norm and the attention.
+            return x + dropped(self(norm(x), shift), survival)
+        return add_window_attention(
+            self.mode, x, norm.arrays, self.arrays, shift, self.window, self.mask_penalty, survival
+        )
 
 
 class IndexedWindowAttention(WindowAttention):

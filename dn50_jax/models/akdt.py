@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from dn50_jax.layers.activations import gelu
 from dn50_jax.layers.base import Features, Layer, check_heads
 from dn50_jax.layers.linear import Conv
 from dn50_jax.layers.norms import LayerNorm
 from dn50_jax.layers.parameters import ONES, Normal, parameter
 from dn50_jax.models.restormer import Restormer, RestormerShapeConfig
 from dn50_jax.models.shapes import Shapes
+from dn50_jax.ops.activations import gelu
 from dn50_jax.ops.float32 import scaled
 from dn50_jax.ops.restormer import channel_attention
 

@@ -14,7 +14,7 @@ def multiply_accumulates(network: Network, side: int) -> int:
     """In the convolutions and matrix products of one square image."""
     image = jax.ShapeDtypeStruct((1, side, side, 3), jnp.float32)
     # Only these forms show every product once, as a product.
-    standard = jax.tree.map(lambda leaf: leaf, network).set_mode(backend="gpu")
+    standard = jax.tree.map(lambda leaf: leaf, network).set_mode(backend="xla")
     return count_products(
         jax.make_jaxpr(lambda network, x: network.one_pass(x))(standard, image).jaxpr
     )

@@ -5,12 +5,12 @@ from typing import Any
 
 from jaxtyping import Array
 
-from dn50_jax.layers.activations import leaky_relu
 from dn50_jax.layers.base import Features, Layer
 from dn50_jax.layers.linear import Conv, Linear
 from dn50_jax.layers.resample import max_pool, pad_to_multiple, spatial_mean
 from dn50_jax.layers.stack import Chain
 from dn50_jax.models.base import Images
+from dn50_jax.ops.activations import leaky_relu
 from dn50_jax.ops.float32 import standardize
 
 # The widths of each group of convolutions, as multiples of the first. Pooling follows each group.

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dn50_jax.layers.activations import gelu
 from dn50_jax.layers.base import Features, Layer
 from dn50_jax.layers.linear import Conv, Linear
 from dn50_jax.layers.norms import LayerNorm
@@ -22,6 +21,7 @@ from dn50_jax.models.base import Images, Key
 from dn50_jax.models.shapes import Shapes
 from dn50_jax.models.swinir import FIRST_BLOCK, Group, SwinShape, SwinShapeConfig
 from dn50_jax.ops import windows
+from dn50_jax.ops.activations import gelu
 from dn50_jax.ops.swin import attend
 
 
@@ -73,8 +73,8 @@ class HybridAttentionBlock(SwinBlock):
         self.branch = Chain(Conv(width, inner, 3), gelu, Conv(inner, width, 3), squeeze)
         self.conv_scale = config.conv_scale
 
-    def mix(self, normalized: Features, variation: Variation) -> Features:
-        return super().mix(normalized, variation) + self.conv_scale * self.branch(normalized)
+    def mix(self, x: Features, variation: Variation) -> Features:
+        return super().mix(x, variation) + self.conv_scale * self.branch(self.norm1(x))
 
 
 def overlap_index(window: int, wide: int) -> np.ndarray:
@@ -101,7 +101,7 @@ class OverlappingAttention(Layer):
         bias = self.table[...].T[:, overlap_index(self.window, self.wide)]
         attended = attend(self.mode, windows.partition(queries, self.window), keys, values, bias)
         x += windows.reassemble(self.proj(attended), self.window, *x.shape[1:3])
-        return x + self.mlp(x, self.norm2)
+        return self.mlp(x, self.norm2)
 
 
 class HATGroup(Group):

@@ -8,7 +8,6 @@ from typing import Self
 
 from flax import nnx
 
-from dn50_jax.layers.activations import gelu
 from dn50_jax.layers.base import Features, Layer
 from dn50_jax.layers.linear import Conv
 from dn50_jax.layers.resample import average_pool
@@ -17,6 +16,7 @@ from dn50_jax.layers.stack import Chain, Stack
 from dn50_jax.layers.swin_block import SwinBlock, alternate_shifts
 from dn50_jax.models.base import Config, Images, Key, Levels, Network
 from dn50_jax.models.shapes import Shapes
+from dn50_jax.ops.activations import gelu
 
 EXPANSION = 2.66
 

@@ -11,7 +11,6 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array
 
-from dn50_jax.layers.activations import gelu
 from dn50_jax.layers.base import Features, Layer
 from dn50_jax.layers.linear import Conv, Linear
 from dn50_jax.layers.norms import LayerNorm
@@ -23,6 +22,7 @@ from dn50_jax.models.base import Images, Key
 from dn50_jax.models.shapes import Shapes
 from dn50_jax.models.swinir import Group, SwinShape, SwinShapeConfig
 from dn50_jax.ops import windows
+from dn50_jax.ops.activations import gelu
 from dn50_jax.ops.float32 import scaled
 from dn50_jax.ops.scan import Sequence, selective_scan
 

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import ArrayLike
 
-from dn50_jax.layers.activations import gelu
 from dn50_jax.layers.base import Features, Layer
 from dn50_jax.layers.linear import Conv, Linear, TransposedConv
 from dn50_jax.layers.norms import LayerNorm
@@ -16,6 +15,7 @@ from dn50_jax.layers.stack import Chain, Stack
 from dn50_jax.layers.window_attention import TRANSFORMER_INIT
 from dn50_jax.models.base import Config, Images, Key, Levels, Network
 from dn50_jax.models.shapes import Shapes
+from dn50_jax.ops.activations import gelu
 from dn50_jax.ops.restormer import channel_attention
 
 

@@ -7,13 +7,13 @@ from typing import Self
 import jax.numpy as jnp
 from flax import nnx
 
-from dn50_jax.layers.activations import leaky_relu
 from dn50_jax.layers.base import Features, Layer
 from dn50_jax.layers.linear import Conv
 from dn50_jax.layers.parameters import Normal
 from dn50_jax.layers.resample import pixel_shuffle, space_to_depth
 from dn50_jax.models.base import Config, Images, Key, Levels, Network
 from dn50_jax.models.shapes import Shapes
+from dn50_jax.ops.activations import leaky_relu
 
 COARSEST = 3
 

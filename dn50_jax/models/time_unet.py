@@ -12,7 +12,6 @@ import pywt
 from flax import nnx
 from jaxtyping import Array
 
-from dn50_jax.layers.activations import gelu
 from dn50_jax.layers.base import Features, Layer
 from dn50_jax.layers.embedding import sinusoidal
 from dn50_jax.layers.linear import Conv, Linear
@@ -22,6 +21,7 @@ from dn50_jax.layers.resample import pixel_unshuffle, repeat_pixels
 from dn50_jax.layers.stack import Chain
 from dn50_jax.models.base import Config, Images, Key, Levels, Network
 from dn50_jax.models.shapes import Shapes
+from dn50_jax.ops.activations import gelu
 from dn50_jax.ops.float32 import biased, in_float32
 from dn50_jax.pixels import to_unit
 

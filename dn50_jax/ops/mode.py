@@ -20,13 +20,19 @@ class Mode:
     training: bool = False
     # Whether the backward pass computes each block again, so that only its input is kept.
     remat: bool = False
-    # Whose forms of the ops to use: "cpu", "gpu", "tpu" or "reference". The default is the
-    # backend that JAX runs on.
+    # Whose forms of the ops to use: "cpu", "gpu", "tpu" or "reference", or "xla" for those that
+    # suit any device. The default is the backend that JAX runs on.
     backend: str | None = None
+    # The fused kernels that have proved themselves on this GPU. DN50_KERNELS overrides it.
+    kernels: tuple[str, ...] = ()
 
     @property
     def on_cpu(self) -> bool:
         return (self.backend or jax.default_backend()) == "cpu"
+
+    @property
+    def suits_kernels(self) -> bool:
+        return (self.backend or jax.default_backend()) == "gpu" and self.precision == "bfloat16"
 
     @property
     def activation_type(self) -> Precision:

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 from dn50_jax.ops.arrays import Activation, Expansion, Features, Norm, Weights
 from dn50_jax.ops.convolution import convolve, convolve_into_parts, expand
 from dn50_jax.ops.float32 import normalize, scaled
-from dn50_jax.ops.forms import Op
+from dn50_jax.ops.forms import FusedOp
 from dn50_jax.ops.mode import Mode
 
 Pooled = Float[Array, "batch 1 1 channels"]
@@ -25,7 +25,7 @@ class ChannelMixer(NamedTuple):
     gamma: Array
 
 
-@Op
+@FusedOp
 def mix_pixels(
     mode: Mode, x: Features, expansion: Expansion, activation: Activation
 ) -> tuple[Features, Pooled]:
@@ -35,7 +35,7 @@ def mix_pixels(
     return gated, gated.mean((1, 2), jnp.float32, keepdims=True)
 
 
-@Op
+@FusedOp
 def mix_channels(
     mode: Mode,
     x: Features,

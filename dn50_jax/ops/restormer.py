@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 from dn50_jax.ops.arrays import Activation, Expansion, Features, Weights
 from dn50_jax.ops.convolution import convolve, expand, linear
 from dn50_jax.ops.float32 import in_float32
-from dn50_jax.ops.forms import Op
+from dn50_jax.ops.forms import FusedOp, Op
 from dn50_jax.ops.mode import Mode
 
 Temperature = Float[Array, "heads"]
@@ -38,7 +38,7 @@ def _unit_length(x: Float[Array, "batch pixels heads channels"]) -> Array:
     return x * jax.lax.rsqrt(jnp.maximum(jnp.square(x).sum(1, keepdims=True), MIN_SQUARED_LENGTH))
 
 
-@Op
+@FusedOp
 def transposed_attention(
     mode: Mode, x: Features, expansion: Expansion, temperature: Temperature, projection: Weights
 ) -> Features:
@@ -46,7 +46,7 @@ def transposed_attention(
     return x + channel_attention(mode, queries, keys, values, temperature, projection)
 
 
-@Op
+@FusedOp
 def gated_feed_forward(
     mode: Mode, x: Features, expansion: Expansion, contraction: Weights, activation: Activation
 ) -> Features:

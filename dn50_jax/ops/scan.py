@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from dn50_jax.ops.forms import Op
+from dn50_jax.ops.forms import FusedOp, Op
 from dn50_jax.ops.mode import Mode
 
 Rates = Float[Array, "states channels"]
@@ -25,7 +25,7 @@ class Sequence(NamedTuple):
     reads: Float[Array, "length batch states"]
 
 
-@Op
+@FusedOp
 def selective_scan(mode: Mode, sequence: Sequence, rates: Rates) -> Outputs:
     """From h = 0: h ← exp(step·rate)·h + step·write·input, and the output is Σ read·h."""
     return scan_in_order(rates, empty_state(sequence, rates), sequence)[1]
@@ -35,19 +35,14 @@ def empty_state(sequence: Sequence, rates: Rates) -> State:
     return jnp.zeros((sequence.inputs.shape[1], *rates.shape))
 
 
-def decay_and_drive(rates: Rates, sequence: Sequence) -> tuple[Array, Array]:
-    inputs, steps, writes, _ = sequence
-    return jnp.exp(steps[..., None, :] * rates), (steps * inputs)[..., None, :] * writes[..., None]
-
-
 def scan_in_order(rates: Rates, state: State, sequence: Sequence) -> tuple[State, Outputs]:
-    return jax.lax.scan(functools.partial(_advance, rates), state, sequence)
+    return jax.lax.scan(functools.partial(advance, rates), state, sequence)
 
 
-def _advance(rates: Rates, state: State, token: Sequence) -> tuple[State, Array]:
-    decay, drive = decay_and_drive(rates, token)
-    state = decay * state + drive
-    return state, jnp.einsum("bsc,bs->bc", state, token.reads, precision="highest")
+def advance(rates: Rates, state: State, token: Sequence) -> tuple[State, Array]:
+    inputs, steps, writes, reads = token
+    state = jnp.exp(steps[:, None] * rates) * state + (steps * inputs)[:, None] * writes[..., None]
+    return state, jnp.einsum("bsc,bs->bc", state, reads, precision="highest")
 
 
 @Op

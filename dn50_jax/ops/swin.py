@@ -9,13 +9,16 @@ from jaxtyping import Array, Float, Int
 from dn50_jax.ops import windows
 from dn50_jax.ops.arrays import Activation, Features, Norm, Weights
 from dn50_jax.ops.convolution import linear
-from dn50_jax.ops.float32 import normalize
-from dn50_jax.ops.forms import Op
+from dn50_jax.ops.float32 import normalize, scaled
+from dn50_jax.ops.forms import FusedOp, Op
 from dn50_jax.ops.mode import Mode
 from dn50_jax.ops.windows import Windows
 
 Bias = Float[Array, "heads queries keys"]
 Labels = Int[Array, "windows tokens"]
+
+# Stochastic depth: what a branch is multiplied by in each image. None keeps the branch as it is.
+Survival = Float[Array, "batch"] | None
 
 
 class Attention(NamedTuple):
@@ -31,7 +34,7 @@ def mask(labels: Labels | None, penalty: float) -> Array | float:
     return jnp.where(labels[:, None, :, None] == labels[:, None, None, :], 0, penalty)
 
 
-@Op
+@FusedOp
 def attend(
     mode: Mode,
     queries: Windows,
@@ -48,7 +51,7 @@ def attend(
     return mode.einsum("whqk,wkhc->wqhc", attention, v).reshape(queries.shape)
 
 
-@Op
+@FusedOp
 def window_attention(
     mode: Mode, x: Features, attention: Attention, shift: Array, window: int, penalty: float
 ) -> Features:
@@ -71,3 +74,37 @@ def perceptron(
     mode: Mode, x: Array, norm: Norm, first: Weights, second: Weights, activation: Activation
 ) -> Array:
     return linear(mode, activation(linear(mode, normalize(x, norm), first)), second)
+
+
+def dropped(branch: Features, survival: Survival) -> Features:
+    return branch if survival is None else scaled(branch, survival[:, None, None, None])
+
+
+@FusedOp
+def add_window_attention(
+    mode: Mode,
+    x: Features,
+    norm: Norm,
+    attention: Attention,
+    shift: Array,
+    window: int,
+    penalty: float,
+    survival: Survival,
+) -> Features:
+    """The first half of the block, with its norm and its residual."""
+    attended = window_attention(mode, normalize(x, norm), attention, shift, window, penalty)
+    return x + dropped(attended, survival)
+
+
+@FusedOp
+def add_perceptron(
+    mode: Mode,
+    x: Features,
+    norm: Norm,
+    first: Weights,
+    second: Weights,
+    activation: Activation,
+    survival: Survival,
+) -> Features:
+    """The second half of the block, with its residual."""
+    return x + dropped(perceptron(mode, x, norm, first, second, activation), survival)

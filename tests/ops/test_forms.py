@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from dn50_jax.layers.activations import gelu
 from dn50_jax.ops import cpu, nafnet, restormer, scan, swift, swin, xla
+from dn50_jax.ops.activations import gelu
 from dn50_jax.ops.arrays import Expansion, Norm, Weights
 from dn50_jax.ops.convolution import Geometry, convolve, convolve_into_parts, expand, linear
 from dn50_jax.ops.mode import Mode

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from dn50_jax.layers.activations import gelu
 from dn50_jax.layers.base import Features, Layer
 from dn50_jax.layers.linear import Conv, Linear
 from dn50_jax.layers.norms import LayerNorm
 from dn50_jax.layers.parameters import ONES, ZEROS, parameter
 from dn50_jax.layers.stack import Stack
+from dn50_jax.ops.activations import gelu
 
 Tokens = Float[Array, "batch tokens width"]
 

@@ -17,8 +17,8 @@ PLATFORMS = ("cpu", "cuda", "tpu")
 
 def to_stablehlo(denoiser: Denoiser, size: tuple[int, int] | None = None) -> jax.export.Exported:
     """Exports a function of NHWC images and σ. Without a `size`, the images' sides are symbolic."""
-    # The GPU backend's forms of the ops are plain XLA, which suits every platform.
-    program = Program(denoiser, "gpu")
+    # These forms of the ops are plain XLA, with no fused kernels, which suits every platform.
+    program = Program(denoiser, "xla")
     # Networks that sample get the same fixed key as the `Denoiser` gives them.
     denoise = partial(program, lambda network, x, sigma: network(x, sigma, jax.random.key(0)))
     multiple = math.lcm(*(member.config.size_multiple for member in program.members))

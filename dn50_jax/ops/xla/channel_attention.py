@@ -20,6 +20,14 @@ class Correlation(NamedTuple):
     key_energy: Float[Array, "batch keys"]
 
 
+class HeadCorrelation(NamedTuple):
+    """The same, without the products of one head's queries and another's keys."""
+
+    gram: Float[Array, "batch heads queries keys"]
+    query_energy: Float[Array, "batch heads queries"]
+    key_energy: Float[Array, "batch heads keys"]
+
+
 def channel_attention(
     mode: Mode,
     queries: Features,
@@ -44,20 +52,23 @@ def attend(
     temperature: Temperature,
     projection: Weights,
 ) -> Features:
-    """The attention and the projection become one small matrix for each image."""
     batch, channels, heads = values.shape[0], values.shape[-1], len(temperature)
-    size = channels // heads
-    gram, query_energy, key_energy = correlation
-    query_scale, key_scale = (
-        jax.lax.rsqrt(jnp.maximum(energy, MIN_SQUARED_LENGTH))
-        for energy in (query_energy, key_energy)
-    )
-    cosines = gram * query_scale[:, :, None] * key_scale[:, None, :]
-    per_head = jnp.einsum("bhqhk->bhqk", cosines.reshape(batch, heads, size, heads, size))
-    attention = jax.nn.softmax(per_head * temperature[:, None, None])
-    by_head = projection.kernel.reshape(heads, size, -1)
-    folded = jnp.einsum("bhqk,hqo->bhko", attention, by_head, precision="highest")
-    projected = mode.einsum(
-        "bpk,bko->bpo", values.reshape(batch, -1, channels), folded.reshape(batch, channels, -1)
-    )
+    gram, *energies = correlation
+    per_head = jnp.einsum("bhqhk->bhqk", gram.reshape(batch, heads, -1, heads, channels // heads))
+    by_head = HeadCorrelation(per_head, *(energy.reshape(batch, heads, -1) for energy in energies))
+    matrix = attention_matrix(by_head, temperature, projection)
+    projected = mode.einsum("bpk,bko->bpo", values.reshape(batch, -1, channels), matrix)
     return biased(projected.reshape(*values.shape[:3], -1), projection.bias)
+
+
+def attention_matrix(
+    correlation: HeadCorrelation, temperature: Temperature, projection: Weights
+) -> Float[Array, "batch channels outputs"]:
+    """The attention and the projection's kernel become one small matrix for each image."""
+    gram, *energies = correlation
+    query_scale, key_scale = (jax.lax.rsqrt(jnp.maximum(e, MIN_SQUARED_LENGTH)) for e in energies)
+    cosines = gram * query_scale[..., :, None] * key_scale[..., None, :]
+    attention = jax.nn.softmax(cosines * temperature[:, None, None])
+    by_head = projection.kernel.reshape(*gram.shape[1:3], -1)
+    folded = jnp.einsum("bhqk,hqo->bhko", attention, by_head, precision="highest")
+    return jax.lax.collapse(folded, 1, 3)

@@ -1,4 +1,4 @@
-"""Activations that JAX has only in another form."""
+"""Activations. Fused kernels recognise them by identity, so layers take them from here."""
 
 import math
 
@@ -6,6 +6,12 @@ import jax
 from jaxtyping import Array
 
 from dn50_jax.ops.float32 import in_float32
+
+silu = jax.nn.silu
+
+
+def identity(x: Array) -> Array:
+    return x
 
 
 @in_float32

@@ -1,0 +1,190 @@
+"""The halves of Restormer's, NAFNet's and Swin's blocks, put together from the kernels.
+
+A form returns `NotImplemented` for arguments that its kernels do not cover, and XLA's then runs.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from dn50_jax.ops import swin, windows
+from dn50_jax.ops.arrays import Activation, Expansion, Features, Norm, Weights
+from dn50_jax.ops.gpu import attention as kernels
+from dn50_jax.ops.gpu.correlation import correlate
+from dn50_jax.ops.gpu.gating import add_contraction, gate_and_sum
+from dn50_jax.ops.gpu.linear import Affine, affine, project
+from dn50_jax.ops.gpu.perceptron import perceptron
+from dn50_jax.ops.gpu.tiles import ACTIVATIONS, covering
+from dn50_jax.ops.gpu.widening import can_fold, widen, widening
+from dn50_jax.ops.mode import Mode
+from dn50_jax.ops.nafnet import ChannelMixer, Pooled
+from dn50_jax.ops.restormer import Temperature
+from dn50_jax.ops.swin import Attention, Bias, Labels, Survival
+from dn50_jax.ops.windows import Windows
+from dn50_jax.ops.xla.channel_attention import attention_matrix
+from dn50_jax.ops.xla.products import aligned
+
+
+def transposed_attention(
+    mode: Mode, x: Features, expansion: Expansion, temperature: Temperature, projection: Weights
+) -> Features:
+    if not can_fold(expansion.norm):
+        return NotImplemented
+    layers, first_value = widening(*expansion), 2 * x.shape[-1]
+    to_queries_and_keys = jax.tree.map(lambda array: array[..., :first_value], layers)
+    to_values = jax.tree.map(lambda array: array[..., first_value:], layers)
+    correlation, x = correlate(len(temperature), x.astype(mode.precision), to_queries_and_keys)
+    matrix = attention_matrix(correlation, temperature, projection)
+    return add_contraction(None, x, to_values, Affine(matrix, affine(projection).bias))
+
+
+def gated_feed_forward(
+    mode: Mode, x: Features, expansion: Expansion, contraction: Weights, activation: Activation
+) -> Features:
+    if not (can_fold(expansion.norm) and activation in ACTIVATIONS):
+        return NotImplemented
+    expansion, contraction = aligned(expansion, contraction)
+    return add_contraction(
+        ACTIVATIONS[activation], x.astype(mode.precision), widening(*expansion), affine(contraction)
+    )
+
+
+def mix_pixels(
+    mode: Mode, x: Features, expansion: Expansion, activation: Activation
+) -> tuple[Features, Pooled]:
+    if not (can_fold(expansion.norm) and activation in ACTIVATIONS):
+        return NotImplemented
+    layers = widening(*expansion)
+    gated, total = gate_and_sum(ACTIVATIONS[activation], x.astype(mode.precision), layers)
+    return gated, total / (x.shape[1] * x.shape[2])
+
+
+def mix_channels(
+    mode: Mode,
+    x: Features,
+    gated: Features,
+    attention: Pooled | Features,
+    mixer: ChannelMixer,
+    activation: Activation,
+) -> Features:
+    if not (can_fold(mixer.norm) and activation in ACTIVATIONS):
+        return NotImplemented
+
+    def times(weights: Weights, gain: Array) -> Affine:
+        return jax.tree.map(lambda array: array * gain, affine(weights))
+
+    # Attention that is pooled locally differs from pixel to pixel, and is applied by XLA.
+    is_global = attention.shape[1:3] == (1, 1)
+    gated, gains = (gated, attention) if is_global else (gated * attention, None)
+    x, gated = x.astype(mode.precision), gated.astype(mode.precision)
+    x = project(gated, times(mixer.projection, mixer.beta), gains, x)
+    first, second = affine(mixer.widening, mixer.norm), times(mixer.contraction, mixer.gamma)
+    return perceptron(activation, True, True, x, first, second)
+
+
+def add_perceptron(
+    mode: Mode,
+    x: Features,
+    norm: Norm,
+    first: Weights,
+    second: Weights,
+    activation: Activation,
+    survival: Survival,
+) -> Features:
+    if not (can_fold(norm) and activation in ACTIVATIONS):
+        return NotImplemented
+    x, layers = x.astype(mode.precision), (affine(first, norm), affine(second))
+    result = perceptron(activation, False, survival is None, x, *layers)
+    return result if survival is None else x + swin.dropped(result, survival)
+
+
+def add_window_attention(
+    mode: Mode,
+    x: Features,
+    norm: Norm,
+    attention: Attention,
+    shift: Array,
+    window: int,
+    penalty: float,
+    survival: Survival,
+) -> Features:
+    if not (can_fold(norm) and _fits(x, attention.bias)):
+        return NotImplemented
+    x = x.astype(mode.precision)
+    result = _attend_in_windows(mode, x, norm, attention, shift, window, penalty, survival is None)
+    return result if survival is None else x + swin.dropped(result, survival)
+
+
+def window_attention(
+    mode: Mode, x: Features, attention: Attention, shift: Array, window: int, penalty: float
+) -> Features:
+    if not _fits(x, attention.bias):
+        return NotImplemented
+    x = x.astype(mode.precision)
+    return _attend_in_windows(mode, x, None, attention, shift, window, penalty, False)
+
+
+def attend(
+    mode: Mode,
+    queries: Windows,
+    keys: Windows,
+    values: Windows,
+    bias: Bias,
+    labels: Labels | None = None,
+    penalty: float = windows.MASK_PENALTY,
+) -> Windows:
+    (count, tokens, channels), (heads, wanted, _) = keys.shape, bias.shape
+    if not _fits(queries, bias) or wanted > tokens:
+        return NotImplemented
+    size = channels // heads
+    parts = jnp.pad(queries, ((0, 0), (0, tokens - wanted), (0, 0))), keys, values
+    packed = jnp.stack(parts, 2).reshape(1, count * tokens, 3, heads, size).astype(mode.precision)
+    pixels = jnp.arange(count * tokens).reshape(count, tokens)
+    layout = kernels.Layout(pixels, jnp.zeros_like(pixels) if labels is None else labels)
+    attended = kernels.attend(size**-0.5, penalty, _padded_heads(packed, size), bias, layout)
+    return attended.reshape(count, tokens, heads, -1)[:, :wanted, :, :size].reshape(queries.shape)
+
+
+def _fits(x: Array, bias: Bias) -> bool:
+    heads, queries, _ = bias.shape
+    return queries <= kernels.MAX_QUERIES and x.shape[-1] // heads <= kernels.MAX_HEAD_SIZE
+
+
+def _padded_heads(array: Array, size: int) -> Array:
+    """Pads each head along the last axis with zeros, as from SwinIR's 30 channels to 32."""
+    by_head = array.reshape(*array.shape[:-1], -1, size)
+    padded = jnp.pad(by_head, [(0, 0)] * array.ndim + [(0, covering(size) - size)])
+    return padded.reshape(*array.shape[:-1], -1)
+
+
+def _attend_in_windows(
+    mode: Mode,
+    x: Features,
+    norm: Norm | None,
+    attention: Attention,
+    shift: Array,
+    window: int,
+    penalty: float,
+    adds_x: bool,
+) -> Features:
+    (batch, height, width, channels), heads = x.shape, len(attention.bias)
+    size = channels // heads
+    rows, columns = ((jnp.arange(side) + shift) % side for side in (height, width))
+    pixels = windows.partition((rows[:, None] * width + columns)[None, :, :, None], window)[..., 0]
+    layout = kernels.Layout(pixels, windows.shift_labels(height, width, window, shift))
+    qkv = jax.tree.map(lambda array: _padded_heads(array, size), affine(attention.qkv, norm))
+    projection = affine(attention.projection)
+    projection = Affine(_padded_heads(projection.matrix.T, size).T, projection.bias)
+
+    # Computing the queries, keys and values again moves fewer bytes than storing them would.
+    @functools.partial(jax.checkpoint, prevent_cse=not mode.remat)
+    def compute() -> Features:
+        packed, bypass = widen(x, qkv) if norm else (project(x, qkv, None, None), x)
+        packed = packed.reshape(batch, height * width, 3, heads, -1)
+        attended = kernels.attend(size**-0.5, penalty, packed, attention.bias, layout)
+        attended = attended.reshape(batch, height, width, -1)
+        return project(attended, projection, None, bypass if adds_x else None)
+
+    return compute()
