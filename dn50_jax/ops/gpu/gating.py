@@ -37,7 +37,7 @@ PIXELS = 64
 
 @triton.jit
 def gate(
-    wide: tensor, taps: tensor, patch: tuple, columns: tensor, HIDDEN: constexpr,
+    wide: tensor, taps: tensor, patch: tl.tuple, columns: tensor, HIDDEN: constexpr,
     ACTIVATION: constexpr,
 ) -> tuple:  # fmt: skip
     """The gated features, and their derivatives by the gate and by the signal."""

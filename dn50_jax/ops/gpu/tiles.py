@@ -112,7 +112,7 @@ def count_tiles(height: int, width: int, pixels: int) -> int:
 
 @triton.jit
 def neighbors(
-    features: tensor, patch: tuple, TAP: constexpr, columns: tensor, WIDTH: constexpr
+    features: tensor, patch: tl.tuple, TAP: constexpr, columns: tensor, WIDTH: constexpr
 ) -> tensor:
     """What one of a 3×3 filter's taps reads for each pixel of a patch, in float32."""
     rows, y, x, height, width = patch
@@ -125,7 +125,7 @@ def neighbors(
 
 @triton.jit
 def filtered(
-    features: tensor, taps: tensor, patch: tuple, columns: tensor, WIDTH: constexpr
+    features: tensor, taps: tensor, patch: tl.tuple, columns: tensor, WIDTH: constexpr
 ) -> tensor:
     """A depthwise 3×3 convolution. `taps` has a row for each tap, and a tenth for the bias."""
     total = load_row(taps, 9, columns, WIDTH)
