@@ -43,6 +43,8 @@ grow = Run(
     schedule=Schedule(1.2e-3, "linear", warmup=0.005, hold=0.05),
     # Larger patches at the end show the network pixels that are far from any border.
     phases=(Phase(64, 32, 8000), Phase(96, 16, 4000)),
+    # On a CPU, microbatches of this size stay in cache, which saves a fifth of the time.
+    accumulation=4,
 )
 
 recipe = Recipe((grow,), InferencePlan((Member("grow"),)), (small,), validate_every=1000)

@@ -129,7 +129,7 @@ def contract(
     (_, height, width, _), (hidden, outputs) = wide.shape, layer.matrix.shape[-2:]
     # Each block of outputs repeats the depthwise convolution, so blocks are as wide as can be.
     block = covering(outputs, 512)
-    pixels = covering(2 * TILE_VALUES // block, PIXELS)
+    pixels, step = covering(2 * TILE_VALUES // block, PIXELS), step_for(hidden, 64)
     return launch(
         contract_kernel,
         (
@@ -148,9 +148,9 @@ def contract(
         HAS_RESIDUAL=residual is not None,
         IS_PER_IMAGE=layer.is_per_image,
         PIXELS=pixels,
-        STEP=step_for(hidden, 32 if block <= 128 else 64),
+        STEP=step,
         BLOCK=block,
-        num_warps=4 if block <= 128 else 8,
+        num_warps=8 if step == 64 or block > 128 else 4,
         # Pipelined loads would bypass the L1 cache, which serves eight of the nine taps.
         num_stages=1,
     )[0]

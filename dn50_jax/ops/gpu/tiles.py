@@ -112,12 +112,10 @@ def count_tiles(height: int, width: int, pixels: int) -> int:
 
 @triton.jit
 def neighbors(
-    features: tensor, patch: tl.tuple, TAP: constexpr, columns: tensor, WIDTH: constexpr
+    features: tensor, patch: tl.tuple, dy: tensor, dx: tensor, columns: tensor, WIDTH: constexpr
 ) -> tensor:
-    """What one of a 3×3 filter's taps reads for each pixel of a patch, in float32."""
+    """The pixels at this offset from those of a patch, in float32. Outside the image they are 0."""
     rows, y, x, height, width = patch
-    dy: constexpr = TAP // 3 - 1
-    dx: constexpr = TAP % 3 - 1
     is_inside = (y + dy >= 0) & (y + dy < height) & (x + dx >= 0) & (x + dx < width)
     shifted = features + (dy * width + dx) * WIDTH
     return load_tile(shifted, rows, is_inside, columns, WIDTH).to(tl.float32)
@@ -128,8 +126,10 @@ def filtered(
     features: tensor, taps: tensor, patch: tl.tuple, columns: tensor, WIDTH: constexpr
 ) -> tensor:
     """A depthwise 3×3 convolution. `taps` has a row for each tap, and a tenth for the bias."""
-    total = load_row(taps, 9, columns, WIDTH)
-    for tap in tl.static_range(9):
-        read = neighbors(features, patch, tap, columns, WIDTH)
-        total += read * load_row(taps, tap, columns, WIDTH)
-    return total
+    total = tl.zeros((patch[0].shape[0], columns.shape[0]), tl.float32)
+    # Unrolled, the loop would load all nine taps at once, which takes too many registers.
+    for row in range(3):
+        for column in tl.static_range(3):
+            read = neighbors(features, patch, row - 1, column - 1, columns, WIDTH)
+            total += read * load_row(taps, 3 * row + column, columns, WIDTH)
+    return total + load_row(taps, 9, columns, WIDTH)

@@ -75,13 +75,15 @@ def widening_gradient_kernel(
         if HAS_TAPS:
             own = load_tile(wide, rows, has_row, columns, WIDE).to(tl.float32)
             d_wide = tl.zeros((PIXELS, STEP), tl.float32)
-            for tap in tl.static_range(9):
-                # The pixels that read these through this tap lie the opposite way.
-                readers = neighbors(cotangent, patch, 8 - tap, columns, WIDE)
-                d_wide += readers * load_row(taps, tap, columns, WIDE)
-                store_column_sums(sums, first_sum + 1 + tap, columns, WIDE, readers * own)
-                if tap == 4:
-                    store_column_sums(sums, first_sum + 10, columns, WIDE, readers)
+            for row in range(3):
+                for column in tl.static_range(3):
+                    # The pixels that read these through a tap lie the opposite way.
+                    tap = 3 * row + column
+                    readers = neighbors(cotangent, patch, 1 - row, 1 - column, columns, WIDE)
+                    d_wide += readers * load_row(taps, tap, columns, WIDE)
+                    store_column_sums(sums, first_sum + 1 + tap, columns, WIDE, readers * own)
+            d_filtered = load_tile(cotangent, rows, has_row, columns, WIDE).to(tl.float32)
+            store_column_sums(sums, first_sum + 10, columns, WIDE, d_filtered)
             d_wide = tl.where(has_row[:, None], d_wide, 0.0)
         else:
             d_wide = load_tile(cotangent, rows, has_row, columns, WIDE).to(tl.float32)
