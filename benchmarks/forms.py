@@ -37,7 +37,7 @@ def forms(options):
         initialize(layer, 0)
         gradient = jax.grad(lambda layer, x, call=call: jnp.square(call(layer, x)).sum(), (0, 1))
         contenders = {}
-        for form, backend in (("CPU form", "cpu"), ("Standard", "gpu")):
+        for form, backend in (("CPU form", "cpu"), ("Standard", "xla")):
             layer = nnx.clone(layer).set_mode(precision=options.precision, backend=backend)
             contenders[f"{form}, ms"] = compiled(call, layer, x)[0]
             contenders[f"{form} with gradients, ms"] = compiled(gradient, layer, x)[0]

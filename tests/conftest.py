@@ -8,6 +8,7 @@ import pytest
 
 # Triton reads this as it is imported. The fused GPU kernels then run in its interpreter.
 os.environ["TRITON_INTERPRET"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # The tests' programs are small and run once, so compiling is most of their time.
 jax.config.update("jax_disable_most_optimizations", True)

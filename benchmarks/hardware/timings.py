@@ -8,6 +8,7 @@ from benchmarks.hardware.findings import Part, require
 from benchmarks.hardware.workloads import PRECISION, TIMED, our_result, timed_images
 from benchmarks.timing import compiled, race
 from dn50_jax.models import configure
+from dn50_jax.ops.verdicts import proven_kernels
 from dn50_jax.runtime import enable_compilation_cache
 from dn50_jax.weights.state_dict import load_state_dict, torch_shapes
 from tests.parity.seeded import seeded_tensor
@@ -19,6 +20,7 @@ def prepare(name, settings):
     state = {key: seeded_tensor(key, shape) for key, shape in torch_shapes(network).items()}
     load_state_dict(network, state, name)
     network.set_mode(precision=PRECISION)
+    network.set_mode(kernels=proven_kernels(network, training=False))
     call, seconds = compiled(lambda network, x: network(x), network, timed_images(settings))
     return lambda: np.asarray(call()), seconds
 

@@ -1,7 +1,6 @@
 """Runs the Triton kernels on a CPU, checks every address, and counts what they read and compute.
 
-Set TRITON_INTERPRET=1 before anything imports Triton. Its interpreter has no bfloat16, so the
-kernels run in float32 here, which also lets tests hold them to tight tolerances.
+Set TRITON_INTERPRET=1 before anything imports Triton.
 """
 
 import collections
@@ -12,13 +11,14 @@ from unittest import mock
 import jax
 import numpy as np
 import triton.language as tl
+from ml_dtypes import bfloat16
 from triton.runtime import interpreter
 
 from dn50_jax.ops.gpu import launch
 
 # The interpreter keeps its state in globals, and XLA may call back from several threads.
 ONE_AT_A_TIME = threading.Lock()
-TYPES = {"float32": tl.float32, "int32": tl.int32}
+TYPES = {"float32": tl.float32, "bfloat16": tl.bfloat16, "int32": tl.int32}
 
 
 class Buffer:
@@ -74,9 +74,32 @@ class Launch:
             "unary_op": elementwise,
         }
         with contextlib.ExitStack() as stack:
+            stack.enter_context(_with_bfloat16())
             for name, watcher in watchers.items():
                 stack.enter_context(_watched(name, watcher))
             yield
+
+
+def _with_bfloat16():
+    """The interpreter holds bfloat16 as bits, which it truncates and multiplies as integers."""
+    builder = interpreter.interpreter_builder
+    cast, dot = builder.cast_impl, builder.create_dot
+
+    def widened(x):
+        if x.dtype.scalar != tl.bfloat16:
+            return x
+        return interpreter.TensorHandle(x.data.view(bfloat16).astype(np.float32), tl.float32)
+
+    def rounding_cast(x, wanted):
+        if wanted.scalar != tl.bfloat16:
+            return cast(widened(x), wanted)
+        return interpreter.TensorHandle(x.data.astype(bfloat16).view(np.uint16), tl.bfloat16)
+
+    return mock.patch.multiple(
+        builder,
+        cast_impl=rounding_cast,
+        create_dot=lambda left, right, *others: dot(widened(left), widened(right), *others),
+    )
 
 
 def _watched(name, watcher):

@@ -72,6 +72,7 @@ def evaluate(
     from dn50_jax.inference.protocols import find_protocol
     from dn50_jax.inference.report import render_json, render_report
     from dn50_jax.inference.tables import FORMATS, to_markdown
+    from dn50_jax.ops.verdicts import common_to_all_hosts
 
     if distributed:
         context.with_resource(hosts.connected(stops_itself=False))
@@ -94,6 +95,8 @@ def evaluate(
         "trained_on": trained_on,
     }
     denoisers = {name: dn50_jax.load(name if weights else None, **settings) for name in names}
+    for member in (each for denoiser in denoisers.values() for each in denoiser.members.planned):
+        member.runner.kernels = common_to_all_hosts(member.runner.kernels)
 
     # Timing takes a few extra passes, so it is skipped when only one score is printed.
     is_table = len(plan.columns) * (len(names) + len(results or ())) > 1

@@ -13,6 +13,7 @@ from dn50_jax.inference.budget import check_fits, padded_count, passes_at_once
 from dn50_jax.inference.self_ensemble import self_ensemble
 from dn50_jax.memory import estimated_peak
 from dn50_jax.models.base import Images, Network
+from dn50_jax.ops.verdicts import proven_kernels
 from dn50_jax.sharding import COPIED, SPLIT, copy_to_all, data_mesh, on_each_device, split_batch
 
 # A tile's height, width and channels.
@@ -36,6 +37,7 @@ class Runner:
         self.parameters = copy_to_all(parameters, self._mesh)
         self._passes: dict[Shape, int] = {}
         self._programs: dict[tuple[int, Shape], Program] = {}
+        self.kernels = proven_kernels(network, training=False)
 
     def capacity(self, shape: Shape) -> int:
         """The largest number of tiles in a batch."""
@@ -89,6 +91,7 @@ class Runner:
         sigmas: jax.Array,
     ) -> Images:
         network = nnx.merge(self._graph, jax.tree.unflatten(self._structure, parameters))
+        network.set_mode(kernels=self.kernels)
 
         def alone(tile: Images, sigma: jax.Array) -> Images:
             denoise = functools.partial(network, sigma=sigma, key=jax.random.key(0))

@@ -83,7 +83,7 @@ class Op(Generic[Arguments, Result]):
         for package in _packages(mode, call):
             # The packages import the ops, so they are imported here and not above.
             form = importlib.import_module(f"dn50_jax.ops.{package}").FORMS.get(self)
-            if form and (result := form(mode, *args, **kwargs)) is not NotImplemented:
+            if form and (result := form(mode, *args, **kwargs)) is not None:
                 if package == "gpu" and (calls := _fused_calls.get()) is not None:
                     calls.append(call)
                 return result

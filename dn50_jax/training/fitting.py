@@ -87,7 +87,9 @@ class Fitter:
         """The peak on each device, when each has this share of the batch."""
         devices, run = stepper.mesh.size, stepper.run
         if devices > 1:
-            stepper = stepper_for(run, stepper.network.config, self.target.backend)
+            network = stepper.network
+            stepper = stepper_for(run, network.config, self.target.backend)
+            stepper.network.set_mode(kernels=network.mode.kernels)
         program = stepper.step.trace(*abstract_step(stepper, share, side, choice)).jaxpr.jaxpr
         state = stepper.shapes
         divided = _bytes((state.moments, state.average)) * run.shard_state

@@ -37,6 +37,8 @@ class Measurements:
     arithmetic: dict[str, NonNegativeInt] = dataclasses.field(default_factory=dict)
     # By "RUN PATCHES_PER_DEVICExPATCH", and " over DEVICES" where those divide the state.
     memory: dict[str, Fit] = dataclasses.field(default_factory=dict)
+    # The fused kernels that were proved, by "RUN SETUP": a hash of the GPUs' kind and the software.
+    kernels: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
 
 def read_measurements(workdir: Path) -> Measurements:

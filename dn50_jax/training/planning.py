@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from dn50_jax import hosts
 from dn50_jax.data.pipeline import large_enough
 from dn50_jax.data.sources import Catalog
 from dn50_jax.memory import GIB
 from dn50_jax.memory.targets import Target
 from dn50_jax.models import architecture_of
+from dn50_jax.ops import verdicts
+from dn50_jax.ops.forms import kernels_override
 from dn50_jax.plain_data import record
 from dn50_jax.recipe import Phase, Recipe, Run
 from dn50_jax.sharding import data_mesh
@@ -70,6 +73,18 @@ class Plan:
         for name, stepper in self.steppers.items():
             key = program_key(stepper.run, self._configs[name])
             stepper.step = steps.setdefault(key, stepper.step)
+
+    def choose_kernels(self) -> None:
+        """A run keeps its fused kernels for as long as its GPUs and software stay the same."""
+        setups = sorted({setup or "" for setup in hosts.gather(verdicts.setup())})
+        if not all(setups) or kernels_override() is not None:
+            return
+        chosen = self.measurements.kernels
+        for name, stepper in self.steppers.items():
+            if (key := " ".join([name, *setups])) not in chosen:
+                proven = verdicts.proven_kernels(stepper.network, training=True)
+                chosen[key] = verdicts.common_to_all_hosts(proven)
+            stepper.network.set_mode(kernels=chosen[key])
 
     def fit_memory(self) -> Iterator[str]:
         """Gives every phase its settings, and yields a complaint for each that cannot fit."""

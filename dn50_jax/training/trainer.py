@@ -42,6 +42,7 @@ def train(recipe: Recipe, catalog: Catalog, workdir: Path) -> Path:
     begun = begun and from_plain(Begun, begun, str(workdir))
     plan = hosts.together(lambda: Plan(recipe, catalog, target, begun, is_dry=False))
     with claim(workdir, plan.stored, catalog.fingerprints(), plan.first_devices):
+        plan.choose_kernels()
         if complaint := next(plan.fit_memory(), None):
             raise UserError(complaint)
         for line in plan.describe():

@@ -135,7 +135,8 @@ CASES = {
     "perceptron": Case(swin.perceptron, PERCEPTRON, (gelu,)),
     "perceptron, in chunks": Case(swin.perceptron, PERCEPTRON, (gelu,), CHUNKED),
     "selective scan": Case(
-        scan.selective_scan, (SEQUENCE, -np.abs(draw(3, 5))), (), {"xla.selective_scan.CHUNK": 4}
+        scan.selective_scan, (SEQUENCE, -np.abs(draw(3, 5))), (),
+        {"cpu.loops.CHUNK": 4, "xla.selective_scan.TRIPS": 2, "xla.selective_scan.UNROLLED": 2},
     ),
     "scan blocks": Case(scan.scan_blocks, (BLOCK, MAP, *draw(2, 3, 6))),
 }  # fmt: skip

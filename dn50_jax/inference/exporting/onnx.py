@@ -5,6 +5,7 @@ import importlib.util
 import logging
 import math
 import operator
+import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Self
@@ -22,6 +23,9 @@ from dn50_jax.errors import UserError
 from dn50_jax.inference.denoiser import Denoiser
 from dn50_jax.inference.exporting.any_size import call_at_any_size
 from dn50_jax.inference.exporting.program import Call, Program, assumed_sigma
+
+# ONNX Runtime reads this as it is imported. Otherwise it sends usage reports to its makers.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # These versions are old enough for the runtimes that applications ship with.
 OPSET, IR_VERSION = 18, 8

@@ -1,12 +1,15 @@
 """The halves of Restormer's, NAFNet's and Swin's blocks, put together from the kernels.
 
-A form returns `NotImplemented` for arguments that its kernels do not cover, and XLA's then runs.
+A form returns None for arguments that its kernels do not cover, and XLA's then runs.
 """
 
 import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array
 
 from dn50_jax.ops import swin, windows
@@ -26,41 +29,61 @@ from dn50_jax.ops.windows import Windows
 from dn50_jax.ops.xla.channel_attention import attention_matrix
 from dn50_jax.ops.xla.products import aligned
 
+Result = TypeVar("Result")
 
+
+def _half_block(form: Callable[..., Result]) -> Callable[..., Result]:
+    """Gives a form its input in the mode's precision, and has the backward pass run it again.
+
+    That moves fewer bytes than storing the wide maps and the folded weights would.
+    """
+
+    @functools.wraps(form)
+    def wrapped(mode: Mode, x: Features, *arguments: Any, **keywords: Any) -> Result:
+        policy = jax.checkpoint_policies.save_only_these_names("correlation")
+        compute = functools.partial(form, mode, x.astype(mode.precision), *arguments, **keywords)
+        return jax.checkpoint(compute, prevent_cse=False, policy=policy)()
+
+    return wrapped
+
+
+@_half_block
 def transposed_attention(
     mode: Mode, x: Features, expansion: Expansion, temperature: Temperature, projection: Weights
-) -> Features:
+) -> Features | None:
     if not can_fold(expansion.norm):
-        return NotImplemented
+        return None
     layers, first_value = widening(*expansion), 2 * x.shape[-1]
     to_queries_and_keys = jax.tree.map(lambda array: array[..., :first_value], layers)
     to_values = jax.tree.map(lambda array: array[..., first_value:], layers)
-    correlation, x = correlate(len(temperature), x.astype(mode.precision), to_queries_and_keys)
+    correlation, x = correlate(len(temperature), x, to_queries_and_keys)
+    correlation = jax.tree.map(lambda sums: checkpoint_name(sums, "correlation"), correlation)
     matrix = attention_matrix(correlation, temperature, projection)
     return add_contraction(None, x, to_values, Affine(matrix, affine(projection).bias))
 
 
+@_half_block
 def gated_feed_forward(
     mode: Mode, x: Features, expansion: Expansion, contraction: Weights, activation: Activation
-) -> Features:
+) -> Features | None:
     if not (can_fold(expansion.norm) and activation in ACTIVATIONS):
-        return NotImplemented
+        return None
     expansion, contraction = aligned(expansion, contraction)
-    return add_contraction(
-        ACTIVATIONS[activation], x.astype(mode.precision), widening(*expansion), affine(contraction)
-    )
+    return add_contraction(ACTIVATIONS[activation], x, widening(*expansion), affine(contraction))
 
 
+@_half_block
 def mix_pixels(
     mode: Mode, x: Features, expansion: Expansion, activation: Activation
-) -> tuple[Features, Pooled]:
+) -> tuple[Features, Pooled] | None:
     if not (can_fold(expansion.norm) and activation in ACTIVATIONS):
-        return NotImplemented
+        return None
     layers = widening(*expansion)
-    gated, total = gate_and_sum(ACTIVATIONS[activation], x.astype(mode.precision), layers)
+    gated, total = gate_and_sum(ACTIVATIONS[activation], x, layers)
     return gated, total / (x.shape[1] * x.shape[2])
 
 
+@_half_block
 def mix_channels(
     mode: Mode,
     x: Features,
@@ -68,22 +91,22 @@ def mix_channels(
     attention: Pooled | Features,
     mixer: ChannelMixer,
     activation: Activation,
-) -> Features:
+) -> Features | None:
     if not (can_fold(mixer.norm) and activation in ACTIVATIONS):
-        return NotImplemented
-
-    def times(weights: Weights, gain: Array) -> Affine:
-        return jax.tree.map(lambda array: array * gain, affine(weights))
-
+        return None
     # Attention that is pooled locally differs from pixel to pixel, and is applied by XLA.
     is_global = attention.shape[1:3] == (1, 1)
-    gated, gains = (gated, attention) if is_global else (gated * attention, None)
-    x, gated = x.astype(mode.precision), gated.astype(mode.precision)
-    x = project(gated, times(mixer.projection, mixer.beta), gains, x)
-    first, second = affine(mixer.widening, mixer.norm), times(mixer.contraction, mixer.gamma)
+    scaled, gains = (gated, attention) if is_global else (gated * attention, None)
+    x = project(scaled.astype(x.dtype), _times(mixer.projection, mixer.beta), gains, x)
+    first, second = affine(mixer.widening, mixer.norm), _times(mixer.contraction, mixer.gamma)
     return perceptron(activation, True, True, x, first, second)
 
 
+def _times(weights: Weights, gain: Array) -> Affine:
+    return jax.tree.map(lambda array: array * gain, affine(weights))
+
+
+@_half_block
 def add_perceptron(
     mode: Mode,
     x: Features,
@@ -92,14 +115,15 @@ def add_perceptron(
     second: Weights,
     activation: Activation,
     survival: Survival,
-) -> Features:
+) -> Features | None:
     if not (can_fold(norm) and activation in ACTIVATIONS):
-        return NotImplemented
-    x, layers = x.astype(mode.precision), (affine(first, norm), affine(second))
+        return None
+    layers = affine(first, norm), affine(second)
     result = perceptron(activation, False, survival is None, x, *layers)
     return result if survival is None else x + swin.dropped(result, survival)
 
 
+@_half_block
 def add_window_attention(
     mode: Mode,
     x: Features,
@@ -109,21 +133,20 @@ def add_window_attention(
     window: int,
     penalty: float,
     survival: Survival,
-) -> Features:
+) -> Features | None:
     if not (can_fold(norm) and _fits(x, attention.bias)):
-        return NotImplemented
-    x = x.astype(mode.precision)
-    result = _attend_in_windows(mode, x, norm, attention, shift, window, penalty, survival is None)
+        return None
+    result = _attend_in_windows(x, norm, attention, shift, window, penalty, survival is None)
     return result if survival is None else x + swin.dropped(result, survival)
 
 
+@_half_block
 def window_attention(
     mode: Mode, x: Features, attention: Attention, shift: Array, window: int, penalty: float
-) -> Features:
+) -> Features | None:
     if not _fits(x, attention.bias):
-        return NotImplemented
-    x = x.astype(mode.precision)
-    return _attend_in_windows(mode, x, None, attention, shift, window, penalty, False)
+        return None
+    return _attend_in_windows(x, None, attention, shift, window, penalty, False)
 
 
 def attend(
@@ -134,10 +157,10 @@ def attend(
     bias: Bias,
     labels: Labels | None = None,
     penalty: float = windows.MASK_PENALTY,
-) -> Windows:
+) -> Windows | None:
     (count, tokens, channels), (heads, wanted, _) = keys.shape, bias.shape
     if not _fits(queries, bias) or wanted > tokens:
-        return NotImplemented
+        return None
     size = channels // heads
     parts = jnp.pad(queries, ((0, 0), (0, tokens - wanted), (0, 0))), keys, values
     packed = jnp.stack(parts, 2).reshape(1, count * tokens, 3, heads, size).astype(mode.precision)
@@ -160,7 +183,6 @@ def _padded_heads(array: Array, size: int) -> Array:
 
 
 def _attend_in_windows(
-    mode: Mode,
     x: Features,
     norm: Norm | None,
     attention: Attention,
@@ -177,14 +199,8 @@ def _attend_in_windows(
     qkv = jax.tree.map(lambda array: _padded_heads(array, size), affine(attention.qkv, norm))
     projection = affine(attention.projection)
     projection = Affine(_padded_heads(projection.matrix.T, size).T, projection.bias)
-
-    # Computing the queries, keys and values again moves fewer bytes than storing them would.
-    @functools.partial(jax.checkpoint, prevent_cse=not mode.remat)
-    def compute() -> Features:
-        packed, bypass = widen(x, qkv) if norm else (project(x, qkv, None, None), x)
-        packed = packed.reshape(batch, height * width, 3, heads, -1)
-        attended = kernels.attend(size**-0.5, penalty, packed, attention.bias, layout)
-        attended = attended.reshape(batch, height, width, -1)
-        return project(attended, projection, None, bypass if adds_x else None)
-
-    return compute()
+    packed, x = widen(x, qkv) if norm else (project(x, qkv, None, None), x)
+    packed = packed.reshape(batch, height * width, 3, heads, -1)
+    attended = kernels.attend(size**-0.5, penalty, packed, attention.bias, layout)
+    attended = attended.reshape(batch, height, width, -1)
+    return project(attended, projection, None, x if adds_x else None)

@@ -1,7 +1,6 @@
 """A depthwise convolution, fused with the gate after it and with whatever reads the gate.
 
 The wide map holds the gate's channels and then the signal's. With no activation there is no gate.
-The backward passes keep only x, since widening it again moves fewer bytes than storing that map.
 """
 
 import functools

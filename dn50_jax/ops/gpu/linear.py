@@ -83,7 +83,8 @@ def multiply_kernel(
         inputs = start + tl.arange(0, STEP)
         left = load_tile(x, rows, has_row, inputs, INPUTS)
         if HAS_GAINS:
-            left = (left * load_row(gains, image(), inputs, INPUTS)).to(left.dtype)
+            gain = load_row(gains, image(), inputs, INPUTS).to(tl.float32)
+            left = (left * gain).to(left.dtype)
         product = tl.dot(left, load_tile(matrix, inputs, inputs < INPUTS, outputs, WIDE), product)
         if IS_GATED:
             right = load_tile(matrix, inputs, inputs < INPUTS, OUTPUTS + outputs, WIDE)

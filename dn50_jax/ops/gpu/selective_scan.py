@@ -28,7 +28,7 @@ def find_chunk(
     rates: tensor, length: tensor, CHANNELS: constexpr, STATES: constexpr, ALL_STATES: constexpr,
     CHUNK: constexpr, BLOCK: constexpr,
 ) -> tuple:  # fmt: skip
-    """A program's tokens, channels, states and rates, and its rows in an array of chunks' states."""
+    """A program's tokens, channels, states and rates, and its rows among all chunks' states."""
     chunk, block = split_program((CHANNELS + BLOCK - 1) // BLOCK)
     first, count = image() * length + chunk * CHUNK, tl.minimum(CHUNK, length - chunk * CHUNK)
     channels, states = block * BLOCK + tl.arange(0, BLOCK), tl.arange(0, ALL_STATES)
@@ -140,9 +140,9 @@ def scan_gradient_kernel(
     store_tile(d_rates, rows, has_state, channels, CHANNELS, d_rate)
 
 
-def selective_scan(mode: Mode, sequence: Sequence, rates: Rates) -> Outputs:
+def selective_scan(mode: Mode, sequence: Sequence, rates: Rates) -> Outputs | None:
     if len(rates) > MAX_STATES:
-        return NotImplemented
+        return None
     return _scan(Sequence(*(part.swapaxes(0, 1) for part in sequence)), rates).swapaxes(0, 1)
 
 

@@ -1,7 +1,7 @@
 """The pieces that the Triton kernels are made of.
 
 Every array is a row-major matrix. A feature map has a row for each pixel of each image, and a
-column for each channel. Triton's tiles have sides that are powers of two, so masks cut them to size.
+column for each channel. The sides of Triton's tiles are powers of two, so masks cut them to size.
 """
 
 import triton

@@ -127,7 +127,8 @@ def widening_gradients(
         [
             (x.shape[1:], x.dtype),
             (cotangent.shape[1:], x.dtype),
-            ((tiles, 11 if has_taps else 1, outputs), jnp.float32),
+            # Rounded once each, like the gradients that they add up. Their total is in float32.
+            ((tiles, 11 if has_taps else 1, outputs), x.dtype),
         ],
         tiles,
         CHANNELS=channels,
@@ -141,7 +142,7 @@ def widening_gradients(
         num_warps=8,
         num_stages=1,
     )
-    sums = sums.sum((0, 1))
+    sums = sums.sum((0, 1), jnp.float32)
     d_layer = Affine(matrix_gradient(x, d_product, layer), sums[0], layer.eps)
     return d_x, Widening(d_layer, sums[1:] if has_taps else None)
 

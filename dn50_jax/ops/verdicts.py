@@ -1,0 +1,129 @@
+"""Decides which fused kernels a network may use on this GPU, and remembers the verdicts.
+
+The proofs run in a process of their own, since a faulty kernel can leave a GPU unusable to the
+process that launched it.
+"""
+
+import contextlib
+import functools
+import hashlib
+import importlib.metadata
+import json
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from dn50_jax import hosts
+from dn50_jax.console import NOTE, log
+from dn50_jax.files import write_atomically
+from dn50_jax.ops.forms import Call, collecting_fused_calls, kernels_override
+from dn50_jax.runtime import cache_directory
+
+# What a network is traced on for its proofs. The sides are not whole tiles, to test the edges.
+TRIAL_IMAGES = jax.ShapeDtypeStruct((2, 264, 248, 3), "float32")
+# A proof takes seconds, so a process that has had this long for each one is stuck.
+SECONDS_PER_PROOF = 120
+PROVER = "-P", "-m", "dn50_jax.ops.gpu.proof"
+
+
+@functools.cache
+def setup() -> str | None:
+    """A hash of the GPU's kind and of the software. None if kernels cannot run here."""
+    device = jax.local_devices()[0]
+    if device.platform != "gpu" or "cuda" not in device.client.platform_version.lower():
+        return None
+    try:
+        versions = [importlib.metadata.version(name) for name in ("jax", "jax-triton", "triton")]
+    except importlib.metadata.PackageNotFoundError:
+        return None
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))]
+    return _hashed(device.device_kind, device.client.platform_version, versions, sources)
+
+
+def proven_kernels(network: Any, *, training: bool) -> tuple[str, ...]:
+    """The value for a network's `Mode.kernels`. For training, their gradients are proved too."""
+    if not network.mode.suits_kernels or kernels_override() is not None or not setup():
+        return ()
+    calls = {_hashed(setup(), training, _described(c)): c for c in _fused_calls(network, training)}
+    paths = {key: Path(cache_directory(), "kernels", f"{key}.json") for key in calls}
+    verdicts = {key: verdict for key, path in paths.items() if (verdict := _read(path))}
+    if missing := [key for key in calls if key not in verdicts]:
+        log.log(NOTE, "testing %d fused kernels on this GPU, which is done once", len(missing))
+        found = _prove([calls[key] for key in missing], training)
+        for key, verdict in zip(missing, found, strict=False):
+            if verdict:
+                verdicts[key] = verdict = {"kernel": calls[key].kernel} | verdict
+                with contextlib.suppress(OSError):
+                    write_atomically(paths[key], json.dumps(verdict).encode())
+    refused = {
+        call.kernel for key, call in calls.items() if not verdicts.get(key, {}).get("passes")
+    }
+    if missing and refused:
+        log.log(NOTE, "XLA's forms run in place of these kernels: %s", ", ".join(sorted(refused)))
+    return tuple(sorted({call.kernel for call in calls.values()} - refused))
+
+
+def common_to_all_hosts(kernels: tuple[str, ...]) -> tuple[str, ...]:
+    """Those that every host has proved, so that all run the same program. All must call it."""
+    return tuple(sorted(set(kernels).intersection(*hosts.gather(kernels))))
+
+
+def _fused_calls(network: Any, training: bool) -> list[Call]:
+    """With shapes in place of the arrays."""
+
+    def shape_of(leaf: Any) -> Any:
+        return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) if hasattr(leaf, "shape") else leaf
+
+    def call(network: Any, images: jax.Array) -> jax.Array:
+        return network.set_mode(training=training, remat=False)(images, key=jax.random.key(0))
+
+    with collecting_fused_calls() as calls:
+        jax.eval_shape(call, network, TRIAL_IMAGES)
+    return [Call(op, *jax.tree.map(shape_of, tuple(arguments))) for op, *arguments in calls]
+
+
+def _described(call: Call) -> str:
+    leaves, structure = jax.tree.flatten(call[1:])
+    return repr((call.kernel, structure, [getattr(leaf, "__name__", leaf) for leaf in leaves]))
+
+
+def _hashed(*facts: Any) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return dict(json.loads(path.read_bytes()))
+    return None
+
+
+def _prove(calls: list[Call], training: bool) -> list[dict[str, Any] | None]:
+    """A verdict for each call. Where none could be reached, it is None or the list ends early."""
+    request = pickle.dumps((jax.local_devices()[0].local_hardware_id, calls, training))
+    # This process may hold most of the GPU's memory, so the other takes only what it uses.
+    settings = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PYTHONPATH": os.pathsep.join(sys.path)}
+    try:
+        ended: Any = subprocess.run(
+            [sys.executable, *PROVER],
+            input=request,
+            capture_output=True,
+            env=os.environ | settings,
+            timeout=SECONDS_PER_PROOF * len(calls),
+        )
+    except subprocess.TimeoutExpired as stuck:
+        ended = stuck
+    lines = (ended.stdout or b"").decode(errors="replace").splitlines()
+    if "ready" not in lines:
+        # As when the GPU takes one process only. That says nothing about the kernels.
+        return []
+    verdicts = [json.loads(line[8:]) for line in lines if line.startswith("verdict ")]
+    if len(verdicts) == len(calls):
+        return verdicts
+    failure = {"passes": False, "error": (ended.stderr or b"").decode(errors="replace")[-2000:]}
+    rest = calls[len(verdicts) + 1 :]
+    return [*verdicts, failure, *(_prove(rest, training) if rest else ())]
