@@ -62,8 +62,8 @@ def main(names):
         }
         for name, found in sorted(variants.items())
     )
-    if not rows or any(
+    if not variants or any(
         row["Most spilled, bytes"] > MAX_SPILLED_BYTES or row["Most shared, KiB"] > MAX_SHARED_KIB
-        for row in rows
+        for row in list(rows)
     ):
         sys.exit("a kernel needs too many registers or too much shared memory, or none compiled")

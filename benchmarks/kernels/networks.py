@@ -51,5 +51,5 @@ def main(names):
             over.append(name)
         return {"Program": name} | {key: f"{value:,}" for key, value in cost.items()}
 
-    tabulate(map(row, names or PROGRAMS))
+    list(tabulate(map(row, names or PROGRAMS)))
     sys.exit(f"over the limit: {', '.join(over)}" if over else 0)

@@ -18,6 +18,7 @@ from dn50_jax.ops.mode import Mode
 PIXELS = 512**2
 # An H100's, for each second: memory, the L1 cache, bfloat16 products and float32 arithmetic.
 RATES = {"memory": 3e12, "loaded": 14e12, "matrix": 800e12, "other": 60e12}
+BYTES = "read", "written", "loaded"
 CASES = {
     "Restormer's attention, 96": lambda side: cases.channel_attention((1, 32, side, 96), 1, False),
     "Restormer's feed-forward, 96": lambda side: cases.feed_forward((1, 32, side, 96), 255, False),
@@ -57,14 +58,10 @@ def passes(op, arrays, options):
         forward = counted(launches)
         launches.clear()
         jax.block_until_ready(jax.jit(gradients)(*arrays))
-    both = counted(launches)
-    backward = {
-        name: total - forward.get(name, collections.Counter()) for name, total in both.items()
-    }
-    return {
-        "Forward": forward,
-        "Backward": {name: total for name, total in backward.items() if total},
-    }
+    backward = counted(launches)
+    for name, total in forward.items():
+        backward[name] -= total
+    return {"Forward": forward, "Backward": {k: total for k, total in backward.items() if total}}
 
 
 def rows(name):
@@ -89,4 +86,4 @@ def rows(name):
 
 
 def main(names):
-    tabulate(row for name in names or CASES for row in rows(name))
+    list(tabulate(row for name in names or CASES for row in rows(name)))

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from dn50_jax.ops.forms import FusedOp, Op
 from dn50_jax.ops.mode import Mode
+from dn50_jax.ops.remat import KEEP_SMALL
 
 Rates = Float[Array, "states channels"]
 State = Float[Array, "batch states channels"]
@@ -56,5 +57,5 @@ def scan_blocks(
 
     # XLA removes a loop of one trip, and would then share the two computations of its block.
     is_single = len(jax.tree.leaves(parameters)[0]) == 1
-    body = jax.checkpoint(step, prevent_cse=is_single) if mode.remat else step
+    body = jax.checkpoint(step, prevent_cse=is_single, policy=KEEP_SMALL) if mode.remat else step
     return jax.lax.scan(body, x, (parameters, arguments))[0]

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array
 
 from dn50_jax.ops import swin, windows
@@ -23,6 +22,7 @@ from dn50_jax.ops.gpu.tiles import ACTIVATIONS, covering
 from dn50_jax.ops.gpu.widening import can_fold, widen, widening
 from dn50_jax.ops.mode import Mode
 from dn50_jax.ops.nafnet import ChannelMixer, Pooled
+from dn50_jax.ops.remat import KEEP_SMALL, small
 from dn50_jax.ops.restormer import Temperature
 from dn50_jax.ops.swin import Attention, Bias, Labels, Survival
 from dn50_jax.ops.windows import Windows
@@ -40,9 +40,8 @@ def _half_block(form: Callable[..., Result]) -> Callable[..., Result]:
 
     @functools.wraps(form)
     def wrapped(mode: Mode, x: Features, *arguments: Any, **keywords: Any) -> Result:
-        policy = jax.checkpoint_policies.save_only_these_names("correlation")
         compute = functools.partial(form, mode, x.astype(mode.precision), *arguments, **keywords)
-        return jax.checkpoint(compute, prevent_cse=False, policy=policy)()
+        return jax.checkpoint(compute, prevent_cse=False, policy=KEEP_SMALL)()
 
     return wrapped
 
@@ -57,8 +56,7 @@ def transposed_attention(
     to_queries_and_keys = jax.tree.map(lambda array: array[..., :first_value], layers)
     to_values = jax.tree.map(lambda array: array[..., first_value:], layers)
     correlation, x = correlate(len(temperature), x, to_queries_and_keys)
-    correlation = jax.tree.map(lambda sums: checkpoint_name(sums, "correlation"), correlation)
-    matrix = attention_matrix(correlation, temperature, projection)
+    matrix = attention_matrix(small(correlation), temperature, projection)
     return add_contraction(None, x, to_values, Affine(matrix, affine(projection).bias))
 
 

@@ -1,7 +1,6 @@
 """A matrix product, fused with the norm before it and the bias, gate and residual after it."""
 
 import dataclasses
-import functools
 
 import jax
 import jax.numpy as jnp
@@ -134,14 +133,10 @@ def multiply(
     )[0]
 
 
-# Left to the network's setting, bfloat16 products would be asked for float32's precision.
-_einsum = functools.partial(jnp.einsum, precision="default")
-
-
 def matrix_gradient(x: Features, cotangent: Features, layer: Affine) -> Array:
     """A long, thin product, which cuBLAS does well."""
     subscripts = "bhwi,bhwo->bio" if layer.is_per_image else "bhwi,bhwo->io"
-    return _einsum(subscripts, x, cotangent, preferred_element_type=jnp.float32)
+    return jnp.einsum(subscripts, x, cotangent, precision="default").astype(jnp.float32)
 
 
 def layer_gradient(x: Features, cotangent: Features, layer: Affine) -> Affine:
