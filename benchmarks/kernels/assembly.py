@@ -18,8 +18,8 @@ from benchmarks.__main__ import tabulate
 from dn50_jax.models import configure
 
 NETWORKS = "restormer", "nafnet", "scunet", "swinir", "hat", "mambairv2"
-# What a program may have on every GPU with bfloat16. An H100 allows 227.
-MAX_SHARED_KIB = 99
+# What a program may have on an A100. An H100 allows 227.
+MAX_SHARED_KIB = 163
 # A few spilled registers stay in the L1 cache. Many mean that a tile is too large.
 MAX_SPILLED_BYTES = 512
 
@@ -47,7 +47,7 @@ def assemble(ptx):
 def main(names):
     variants = collections.defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["JAX_TRITON_DUMP_DIR"] = folder
+        os.environ |= {"JAX_TRITON_DUMP_DIR": folder, "DN50_CACHE": folder}
         for name in names or NETWORKS:
             lower(name)
         for ptx in Path(folder).glob("*/*.ptx"):

@@ -26,7 +26,7 @@ CASES = {
     "NAFNet's second half, 64": lambda side: cases.mix_channels((1, 32, side, 64)),
     "SwinIR's attention, 180": lambda side: cases.windows((1, 32, side, 180), 6, 8, 4),
     "SwinIR's perceptron, 180": lambda side: cases.perceptron((1, 32, side, 180), 360),
-    "Scan, 348": lambda side: cases.selective_scan(32 * side, 1, 348, 16),
+    "Scan, 32": lambda side: cases.selective_scan(32 * side, 1, 32, 16),
 }
 
 

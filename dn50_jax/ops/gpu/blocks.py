@@ -15,9 +15,8 @@ from dn50_jax.ops import swin, windows
 from dn50_jax.ops.arrays import Activation, Expansion, Features, Norm, Weights
 from dn50_jax.ops.gpu import attention as kernels
 from dn50_jax.ops.gpu.correlation import correlate
-from dn50_jax.ops.gpu.gating import add_contraction, gate_and_sum
-from dn50_jax.ops.gpu.linear import Affine, affine, project
-from dn50_jax.ops.gpu.perceptron import perceptron
+from dn50_jax.ops.gpu.gating import gate_and_sum, gated_layers
+from dn50_jax.ops.gpu.linear import NO_GATE, Affine, Gate, affine, project
 from dn50_jax.ops.gpu.tiles import ACTIVATIONS, covering
 from dn50_jax.ops.gpu.widening import can_fold, widen, widening
 from dn50_jax.ops.mode import Mode
@@ -57,7 +56,7 @@ def transposed_attention(
     to_values = jax.tree.map(lambda array: array[..., first_value:], layers)
     correlation, x = correlate(len(temperature), x, to_queries_and_keys)
     matrix = attention_matrix(small(correlation), temperature, projection)
-    return add_contraction(None, x, to_values, Affine(matrix, affine(projection).bias))
+    return gated_layers(NO_GATE, True, x, to_values, Affine(matrix, affine(projection).bias))
 
 
 @_half_block
@@ -67,7 +66,8 @@ def gated_feed_forward(
     if not (can_fold(expansion.norm) and activation in ACTIVATIONS):
         return None
     expansion, contraction = aligned(expansion, contraction)
-    return add_contraction(ACTIVATIONS[activation], x, widening(*expansion), affine(contraction))
+    gate = Gate(activation, has_signal=True)
+    return gated_layers(gate, True, x, widening(*expansion), affine(contraction))
 
 
 @_half_block
@@ -76,8 +76,7 @@ def mix_pixels(
 ) -> tuple[Features, Pooled] | None:
     if not (can_fold(expansion.norm) and activation in ACTIVATIONS):
         return None
-    layers = widening(*expansion)
-    gated, total = gate_and_sum(ACTIVATIONS[activation], x, layers)
+    gated, total = gate_and_sum(Gate(activation, has_signal=True), x, widening(*expansion))
     return gated, total / (x.shape[1] * x.shape[2])
 
 
@@ -96,8 +95,8 @@ def mix_channels(
     is_global = attention.shape[1:3] == (1, 1)
     scaled, gains = (gated, attention) if is_global else (gated * attention, None)
     x = project(scaled.astype(x.dtype), _times(mixer.projection, mixer.beta), gains, x)
-    first, second = affine(mixer.widening, mixer.norm), _times(mixer.contraction, mixer.gamma)
-    return perceptron(activation, True, True, x, first, second)
+    first, second = widening(mixer.norm, mixer.widening), _times(mixer.contraction, mixer.gamma)
+    return gated_layers(Gate(activation, has_signal=True), True, x, first, second)
 
 
 def _times(weights: Weights, gain: Array) -> Affine:
@@ -116,8 +115,8 @@ def add_perceptron(
 ) -> Features | None:
     if not (can_fold(norm) and activation in ACTIVATIONS):
         return None
-    layers = affine(first, norm), affine(second)
-    result = perceptron(activation, False, survival is None, x, *layers)
+    layers = widening(norm, first), affine(second)
+    result = gated_layers(Gate(activation), survival is None, x, *layers)
     return result if survival is None else x + swin.dropped(result, survival)
 
 

@@ -11,7 +11,7 @@ from triton.language import constexpr, tensor
 from dn50_jax.ops.arrays import Features
 from dn50_jax.ops.gpu.gating import contract
 from dn50_jax.ops.gpu.launch import Shared, launch
-from dn50_jax.ops.gpu.linear import Affine, multiply
+from dn50_jax.ops.gpu.linear import NO_GATE, Affine, multiply
 from dn50_jax.ops.gpu.tiles import (
     count_tiles,
     covering,
@@ -99,9 +99,8 @@ def _correlate_backward(heads: int, saved: tuple, cotangents: tuple) -> tuple:
     )
     by_query, by_key = (2 * d.reshape(batch, 1, -1) * jnp.eye(channels) for d in d_energies)
     layer = Affine(jnp.block([[by_query, crossed], [crossed.mT, by_key]]), jnp.zeros(2 * channels))
-    wide = multiply(x, layers.pointwise)
-    d_filtered = contract(wide, layers.taps, None, layer, None)
-    return widening_gradients(x, layers, wide, d_filtered, bypass)
+    d_filtered = contract(multiply(x, layers.pointwise), layers.taps, NO_GATE, layer, None)
+    return widening_gradients(x, layers, d_filtered, bypass)
 
 
 correlate.defvjp(

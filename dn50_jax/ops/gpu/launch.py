@@ -60,10 +60,10 @@ def run(
     grid: tuple[int, int],
     constants: dict[str, Any],
 ) -> list[Array]:
-    # It cannot be imported without JAX's CUDA plugin, which the kernels' tests do without.
-    import jax_triton
+    # Imported late, since the kernels' tests run without JAX's CUDA plugin.
+    from dn50_jax.ops.gpu.compiler import triton_call
 
-    return jax_triton.triton_call(
+    return triton_call(
         *arrays,
         *sizes,
         kernel=kernel,

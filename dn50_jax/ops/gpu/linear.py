@@ -1,6 +1,7 @@
 """A matrix product, fused with the norm before it and the bias, gate and residual after it."""
 
 import dataclasses
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +10,11 @@ import triton.language as tl
 from jaxtyping import Array, Float
 from triton.language import constexpr, tensor
 
-from dn50_jax.ops.arrays import Features, Norm, Weights
+from dn50_jax.ops.activations import identity
+from dn50_jax.ops.arrays import Activation, Features, Norm, Weights
 from dn50_jax.ops.gpu.launch import Shared, launch, unused
 from dn50_jax.ops.gpu.tiles import (
+    ACTIVATIONS,
     activate,
     covering,
     image,
@@ -39,8 +42,30 @@ class Affine:
     def is_per_image(self) -> bool:
         return self.matrix.ndim == 3
 
+    def transposed(self) -> "Affine":
+        return Affine(self.matrix.mT, jnp.zeros(self.matrix.shape[-2]))
+
     def operand(self, dtype: jnp.dtype) -> Array | Shared:
         return self.matrix.astype(dtype) if self.is_per_image else Shared(self.matrix.astype(dtype))
+
+
+class Gate(NamedTuple):
+    """What follows a widening layer. If there is a signal, it is the second half of the channels,
+    and multiplies the activation of the first.
+    """
+
+    activation: Activation = identity
+    has_signal: bool = False
+
+    def outputs(self, wide: int) -> int:
+        return wide // 2 if self.has_signal else wide
+
+    @property
+    def constants(self) -> dict[str, str | bool]:
+        return {"ACTIVATION": ACTIVATIONS[self.activation], "HAS_SIGNAL": self.has_signal}
+
+
+NO_GATE = Gate()
 
 
 def affine(weights: Weights, norm: Norm | None = None) -> Affine:
@@ -59,10 +84,10 @@ def affine(weights: Weights, norm: Norm | None = None) -> Affine:
 def multiply_kernel(
     x: tensor, gains: tensor, residual: tensor, matrix: tensor, bias: tensor, pixels: tensor,
     result: tensor, INPUTS: constexpr, OUTPUTS: constexpr, EPS: constexpr, ACTIVATION: constexpr,
-    IS_GATED: constexpr, HAS_GAINS: constexpr, HAS_RESIDUAL: constexpr, IS_PER_IMAGE: constexpr,
+    HAS_SIGNAL: constexpr, HAS_GAINS: constexpr, HAS_RESIDUAL: constexpr, IS_PER_IMAGE: constexpr,
     PIXELS: constexpr, STEP: constexpr, BLOCK: constexpr,
 ) -> None:  # fmt: skip
-    WIDE: constexpr = 2 * OUTPUTS if IS_GATED else OUTPUTS
+    WIDE: constexpr = 2 * OUTPUTS if HAS_SIGNAL else OUTPUTS
     tile, block = split_program((OUTPUTS + BLOCK - 1) // BLOCK)
     own, outputs = tile * PIXELS + tl.arange(0, PIXELS), block * BLOCK + tl.arange(0, BLOCK)
     rows, has_row = image() * pixels + own, own < pixels
@@ -85,12 +110,12 @@ def multiply_kernel(
             gain = load_row(gains, image(), inputs, INPUTS).to(tl.float32)
             left = (left * gain).to(left.dtype)
         product = tl.dot(left, load_tile(matrix, inputs, inputs < INPUTS, outputs, WIDE), product)
-        if IS_GATED:
+        if HAS_SIGNAL:
             right = load_tile(matrix, inputs, inputs < INPUTS, OUTPUTS + outputs, WIDE)
             signal = tl.dot(left, right, signal)
 
     y, _ = activate(product * scale + load_row(bias, 0, outputs, WIDE), ACTIVATION)
-    if IS_GATED:
+    if HAS_SIGNAL:
         y *= signal * scale + load_row(bias, 0, OUTPUTS + outputs, WIDE)
     if HAS_RESIDUAL:
         y += load_tile(residual, rows, has_row, outputs, OUTPUTS)
@@ -102,14 +127,13 @@ def multiply(
     layer: Affine,
     *,
     gains: Float[Array, "batch 1 1 inputs"] | None = None,
-    activation: str = "identity",
-    is_gated: bool = False,
+    gate: Gate = NO_GATE,
     residual: Features | None = None,
 ) -> Features:
-    """residual + activation(layer(gains·x)). If gated, the layer's second half multiplies that."""
-    (_, height, width, inputs), outputs = x.shape, len(layer.bias) // (2 if is_gated else 1)
+    """residual + gate(layer(gains·x))."""
+    (_, height, width, inputs), outputs = x.shape, gate.outputs(len(layer.bias))
     # A step of the loop holds a tile of x and one of the weights in shared memory, three deep.
-    block = 64 if is_gated or 0 < outputs % 128 <= 64 else covering(outputs, 128)
+    block = 64 if gate.has_signal or 0 < outputs % 128 <= 64 else covering(outputs, 128)
     block = min(block, covering(outputs))
     optional = [unused() if operand is None else operand for operand in (gains, residual)]
     return launch(
@@ -121,8 +145,6 @@ def multiply(
         INPUTS=inputs,
         OUTPUTS=outputs,
         EPS=layer.eps,
-        ACTIVATION=activation,
-        IS_GATED=is_gated,
         HAS_GAINS=gains is not None,
         HAS_RESIDUAL=residual is not None,
         IS_PER_IMAGE=layer.is_per_image,
@@ -130,6 +152,7 @@ def multiply(
         STEP=step_for(inputs, 64),
         BLOCK=block,
         num_warps=8,
+        **gate.constants,
     )[0]
 
 
@@ -152,8 +175,7 @@ def project(x: Features, layer: Affine, gains: Array | None, residual: Features 
 
 def _project_backward(saved: tuple, cotangent: Features) -> tuple:
     x, layer, gains, residual = saved
-    transposed = Affine(layer.matrix.mT, jnp.zeros(x.shape[-1]))
-    d_x, d_gains = multiply(cotangent, transposed), None
+    d_x, d_gains = multiply(cotangent, layer.transposed()), None
     if gains is not None:
         d_gains = (d_x.astype(jnp.float32) * x).sum((1, 2), keepdims=True).astype(gains.dtype)
         d_x, x = ((array * gains).astype(x.dtype) for array in (d_x, x))

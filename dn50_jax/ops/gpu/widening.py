@@ -57,14 +57,15 @@ def can_fold(norm: Norm) -> bool:
 
 @triton.jit
 def widening_gradient_kernel(
-    x: tensor, wide: tensor, cotangent: tensor, bypass: tensor, transposed: tensor, taps: tensor,
+    x: tensor, cotangent: tensor, bypass: tensor, transposed: tensor, bias: tensor, taps: tensor,
     height: tensor, width: tensor, d_x: tensor, d_product: tensor, sums: tensor,
     CHANNELS: constexpr, WIDE: constexpr, EPS: constexpr, HAS_TAPS: constexpr,
     HAS_BYPASS: constexpr, PIXELS: constexpr, STEP: constexpr, BLOCK: constexpr,
 ) -> None:  # fmt: skip
     rows, has_row, patch = pixel_tile(tl.program_id(0), height, width, PIXELS)
     channels = tl.arange(0, BLOCK)
-    values = load_tile(x, rows, has_row, channels, CHANNELS).to(tl.float32)
+    inputs = load_tile(x, rows, has_row, channels, CHANNELS)
+    values = inputs.to(tl.float32)
     mean, scale = mean_and_scale(tl.sum(values, 1), tl.sum(values * values, 1), CHANNELS, EPS)
     # This program's share of the gradients of the pointwise bias, the taps and their bias.
     first_sum = (image() * tl.num_programs(0) + tl.program_id(0)) * (11 if HAS_TAPS else 1)
@@ -72,8 +73,11 @@ def widening_gradient_kernel(
     total = tl.zeros((PIXELS, BLOCK), tl.float32)
     for start in range(0, WIDE, STEP):
         columns = start + tl.arange(0, STEP)
+        weights = load_tile(transposed, columns, columns < WIDE, channels, CHANNELS)
         if HAS_TAPS:
-            own = load_tile(wide, rows, has_row, columns, WIDE).to(tl.float32)
+            # What the taps read. The tensor cores are idle, so computing it beats reading it.
+            own = tl.dot(inputs, tl.trans(weights)) * scale + load_row(bias, 0, columns, WIDE)
+            own = tl.where(has_row[:, None], own, 0.0)
             d_wide = tl.zeros((PIXELS, STEP), tl.float32)
             for row in range(3):
                 for column in tl.static_range(3):
@@ -90,7 +94,6 @@ def widening_gradient_kernel(
         store_column_sums(sums, first_sum, columns, WIDE, d_wide)
         scaled = (d_wide * scale).to(x.dtype.element_ty)
         store_tile(d_product, rows, has_row, columns, WIDE, scaled)
-        weights = load_tile(transposed, columns, columns < WIDE, channels, CHANNELS)
         total = tl.dot(scaled, weights, total)
 
     # The deviation depends on x too. Reading x again frees its registers during the loop.
@@ -102,13 +105,9 @@ def widening_gradient_kernel(
 
 
 def widening_gradients(
-    x: Features,
-    layers: Widening,
-    wide: Features | None,
-    cotangent: Features,
-    bypass: Features | None,
+    x: Features, layers: Widening, cotangent: Features, bypass: Features | None
 ) -> tuple[Features, Widening]:
-    """`wide` is what the taps read, if there are any. `bypass` is added to x's gradient."""
+    """Those of x and of the layers. `bypass`, a residual's gradient, is added to the first."""
     (_, height, width, channels), (layer, taps) = x.shape, layers
     block, outputs, has_taps = covering(channels), len(layer.bias), taps is not None
     pixels = covering(TILE_VALUES // block, 128)
@@ -117,10 +116,10 @@ def widening_gradients(
         widening_gradient_kernel,
         (
             x,
-            unused() if wide is None else wide,
             cotangent,
             unused() if bypass is None else bypass,
             Shared(layer.matrix.T.astype(x.dtype)),
+            Shared(layer.bias),
             unused() if taps is None else Shared(taps),
         ),
         (height, width),
@@ -155,7 +154,7 @@ def widen(x: Features, layer: Affine) -> tuple[Features, Features]:
 
 def _widen_backward(saved: tuple, cotangents: tuple) -> tuple:
     x, layer = saved
-    d_x, d_layers = widening_gradients(x, Widening(layer), None, *cotangents)
+    d_x, d_layers = widening_gradients(x, Widening(layer), *cotangents)
     return d_x, d_layers.pointwise
 
 
