@@ -8,9 +8,9 @@ import contextlib
 import threading
 from unittest import mock
 
-import jax
 import numpy as np
 import triton.language as tl
+from jax.experimental.buffer_callback import buffer_callback
 from ml_dtypes import bfloat16
 from triton.runtime import interpreter
 
@@ -121,8 +121,8 @@ def interpreting():
     launches = []
 
     def run(kernel, arrays, sizes, shapes, grid, constants):
-        def on_host(*arrays):
-            operands = [Buffer(np.array(array, order="C")) for array in arrays]
+        def on_host(_, outputs, *arrays):
+            operands = [Buffer(np.asarray(array).copy()) for array in arrays]
             # A value that no program writes stays NaN.
             results = [Buffer(np.full(shape.shape, np.nan, shape.dtype)) for shape in shapes]
             record = Launch(kernel.__name__, operands + results)
@@ -134,9 +134,11 @@ def interpreting():
             if any(buffer.writes.any() for buffer in operands):
                 raise IndexError(f"{record.name} writes to an operand")
             launches.append(record)
-            return [buffer.array for buffer in results]
+            for output, buffer in zip(outputs, results, strict=True):
+                np.asarray(output)[...] = buffer.array
 
-        return jax.pure_callback(on_host, shapes, *arrays)
+        # `pure_callback` copies large arrays on XLA's threads, and so can wait for itself.
+        return buffer_callback(on_host, shapes)(*arrays)
 
     with mock.patch.object(launch, "run", run):
         yield launches

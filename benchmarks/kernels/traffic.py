@@ -4,9 +4,9 @@ Two small images give the counts for each further pixel, and those are scaled to
 """
 
 import collections
+from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.__main__ import tabulate
@@ -49,19 +49,13 @@ def passes(op, arrays, options):
     def form(*arrays):
         return gpu.FORMS[op](Mode("bfloat16", backend="gpu"), *arrays, *options)
 
-    def gradients(*arrays):
-        outputs, backward = jax.vjp(form, *arrays)
-        return outputs, backward(jax.tree.map(jnp.ones_like, outputs))
-
+    # Two programs, so that XLA cannot share what the backward pass computes again.
     with interpreting() as launches:
-        jax.block_until_ready(jax.jit(form)(*arrays))
+        outputs, backward = jax.block_until_ready(jax.jit(partial(jax.vjp, form))(*arrays))
         forward = counted(launches)
         launches.clear()
-        jax.block_until_ready(jax.jit(gradients)(*arrays))
-    backward = counted(launches)
-    for name, total in forward.items():
-        backward[name] -= total
-    return {"Forward": forward, "Backward": {k: total for k, total in backward.items() if total}}
+        jax.block_until_ready(jax.jit(lambda backward, y: backward(y))(backward, outputs))
+    return {"Forward": forward, "Backward": counted(launches)}
 
 
 def rows(name):

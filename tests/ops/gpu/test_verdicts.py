@@ -47,7 +47,7 @@ def proven(training=False):
 
 def launches(network):
     image = jax.ShapeDtypeStruct((1, 8, 8, 3), "float32")
-    return str(jax.make_jaxpr(lambda network, x: network(x))(network, image)).count("pure_callback")
+    return str(jax.make_jaxpr(lambda network, x: network(x))(network, image)).count("buffer_callback[")
 
 
 def test_verdicts_are_kept_for_each_setup_and_purpose(prover, monkeypatch):
@@ -163,7 +163,7 @@ def test_a_run_keeps_its_kernels(prover, monkeypatch, tmp_path):
 
     prover(READY + FAIL + PASS)
     stepper, begun = chosen(None)
-    assert "pure_callback" in str(stepper.step.trace(*abstract_step(stepper, 2, 8)).jaxpr)
+    assert "buffer_callback[" in str(stepper.step.trace(*abstract_step(stepper, 2, 8)).jaxpr)
     monkeypatch.setenv("DN50_CACHE", str(tmp_path / "another host"))
     prover(READY + PASS + PASS)
     assert chosen(begun)[0].network.mode.kernels == ("add_perceptron 16",)
