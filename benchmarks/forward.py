@@ -13,6 +13,7 @@ from benchmarks.peers import in_pytorch, twins
 from benchmarks.pictures import picture
 from benchmarks.timing import compiled, matrix_product_rate, race, seconds
 from dn50_jax.models import ARCHITECTURES, configure
+from dn50_jax.ops.verdicts import proven_kernels
 from dn50_jax.models.cost import multiply_accumulates
 
 DEFAULT_NETWORKS = ("Restormer", "NAFNet", "SCUNet", "FFDNet")
@@ -27,6 +28,7 @@ TOLERANCES = {"float32": 1e-4, "bfloat16": 0.25}
 
 def ours_on(network, image):
     """From the host and back, as PyTorch's side is."""
+    network.set_mode(kernels=proven_kernels(network, training=False))
     call, compilation = compiled(lambda network, x: network(x), network, image)
     return lambda: np.asarray(call()), compilation
 
@@ -122,7 +124,8 @@ def others(options):
     for name in options.networks or [name for name in ARCHITECTURES if name not in with_peers]:
         network = configure(name).build().set_mode(precision=options.precision)
         image = jax.device_put(picture(128, 128))
-        call, compilation = compiled(lambda network, x: network.one_pass(x), network, image)
+        network.set_mode(kernels=proven_kernels(network, training=False))
+    call, compilation = compiled(lambda network, x: network.one_pass(x), network, image)
         time = min(seconds(call) for _ in range(2))
         rate = 2 * multiply_accumulates(network, 128) / time
         share = 100 * rate / matrix_product_rate(options.precision)

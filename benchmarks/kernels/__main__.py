@@ -1,4 +1,4 @@
-"""Examines the fused GPU kernels without a GPU. docs/kernels.md explains the results."""
+"""Examines the fused GPU kernels. docs/kernels.md explains the results."""
 
 import argparse
 import importlib
@@ -8,6 +8,7 @@ SECTIONS = {
     "assembly": "compiles every kernel for an H100; needs the [cuda] extra",
     "traffic": "counts each kernel's reads, writes and arithmetic in Triton's interpreter",
     "networks": "the bytes that whole programs move; needs [cuda] and DN50_REFERENCE_DATA",
+    "proofs": "tests and times every kernel on this GPU; the others need none",
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.kernels", description=__doc__)
@@ -15,6 +16,8 @@ parser.add_argument("section", choices=SECTIONS, help="; ".join(map(": ".join, S
 parser.add_argument("names", nargs="*", help="only these rows")
 options = parser.parse_args()
 # JAX and Triton read these as they are imported.
-os.environ.setdefault("DN50_KERNELS", "on")
-os.environ |= {"JAX_PLATFORMS": "cpu", "TRITON_INTERPRET": str(int(options.section == "traffic"))}
+os.environ["TRITON_INTERPRET"] = str(int(options.section == "traffic"))
+if options.section != "proofs":
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    os.environ.setdefault("DN50_KERNELS", "on")
 importlib.import_module(f"benchmarks.kernels.{options.section}").main(options.names)

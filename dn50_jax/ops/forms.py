@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-import importlib
+import importlib.util
 import os
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -56,6 +56,8 @@ def _may_fuse(mode: Mode, call: Call) -> bool:
     if _fused_calls.get() is not None:
         return True
     override = kernels_override()
+    if override and not importlib.util.find_spec("triton"):
+        raise UserError("DN50_KERNELS is on, but Triton is missing; install dn50_jax[cuda]")
     return call.kernel in mode.kernels if override is None else override
 
 

@@ -30,6 +30,9 @@ TRIAL_IMAGES = jax.ShapeDtypeStruct((2, 264, 248, 3), "float32")
 SECONDS_PER_PROOF = 120
 PROVER = "-P", "-m", "dn50_jax.ops.gpu.proof"
 
+# Says whether a kernel `passes`, and why. It is empty if the proof could not be made.
+Verdict = dict[str, Any]
+
 
 @functools.cache
 def setup() -> str | None:
@@ -49,23 +52,30 @@ def proven_kernels(network: Any, *, training: bool) -> tuple[str, ...]:
     """The value for a network's `Mode.kernels`. For training, their gradients are proved too."""
     if not network.mode.suits_kernels or kernels_override() is not None or not setup():
         return ()
-    calls = {_hashed(setup(), training, _described(c)): c for c in _fused_calls(network, training)}
-    paths = {key: Path(cache_directory(), "kernels", f"{key}.json") for key in calls}
-    verdicts = {key: verdict for key, path in paths.items() if (verdict := _read(path))}
-    if missing := [key for key in calls if key not in verdicts]:
-        log.log(NOTE, "testing %d fused kernels on this GPU, which is done once", len(missing))
-        found = _prove([calls[key] for key in missing], training)
-        for key, verdict in zip(missing, found, strict=False):
-            if verdict:
-                verdicts[key] = verdict = {"kernel": calls[key].kernel} | verdict
-                with contextlib.suppress(OSError):
-                    write_atomically(paths[key], json.dumps(verdict).encode())
-    refused = {
-        call.kernel for key, call in calls.items() if not verdicts.get(key, {}).get("passes")
+    found = verdicts_on(network, training=training)
+    refused = {verdict["kernel"] for verdict in found if not verdict.get("passes")}
+    if refused:
+        log.info("plain JAX runs in place of these fused kernels: %s", ", ".join(sorted(refused)))
+    return tuple(sorted({verdict["kernel"] for verdict in found} - refused))
+
+
+def verdicts_on(network: Any, *, training: bool) -> list[Verdict]:
+    """One for each distinct call of a kernel in the network, from the cache or else proved now."""
+    folder = Path(cache_directory(), "kernels")
+    calls = {
+        folder / f"{_hashed(setup(), training, _described(call))}.json": call
+        for call in _fused_calls(network, training)
     }
-    if missing and refused:
-        log.log(NOTE, "XLA's forms run in place of these kernels: %s", ", ".join(sorted(refused)))
-    return tuple(sorted({call.kernel for call in calls.values()} - refused))
+    verdicts = {path: _read(path) for path in calls}
+    if missing := [path for path in calls if not verdicts[path]]:
+        log.log(NOTE, "testing %d fused kernels on this GPU, which is done once", len(missing))
+        proved = _prove([calls[path] for path in missing], training)
+        for path, verdict in zip(missing, proved, strict=False):
+            if verdict:
+                verdicts[path] = {"kernel": calls[path].kernel} | verdict
+                with contextlib.suppress(OSError):
+                    write_atomically(path, json.dumps(verdicts[path]).encode())
+    return [{"kernel": call.kernel} | verdicts[path] for path, call in calls.items()]
 
 
 def common_to_all_hosts(kernels: tuple[str, ...]) -> tuple[str, ...]:
@@ -96,14 +106,14 @@ def _hashed(*facts: Any) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
-def _read(path: Path) -> dict[str, Any] | None:
+def _read(path: Path) -> Verdict:
     with contextlib.suppress(OSError, ValueError, TypeError):
         return dict(json.loads(path.read_bytes()))
-    return None
+    return {}
 
 
-def _prove(calls: list[Call], training: bool) -> list[dict[str, Any] | None]:
-    """A verdict for each call. Where none could be reached, it is None or the list ends early."""
+def _prove(calls: list[Call], training: bool) -> list[Verdict]:
+    """A verdict for each call. Where none could be reached, it is empty or the list ends early."""
     request = pickle.dumps((jax.local_devices()[0].local_hardware_id, calls, training))
     # This process may hold most of the GPU's memory, so the other takes only what it uses.
     settings = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PYTHONPATH": os.pathsep.join(sys.path)}

@@ -65,6 +65,7 @@ def winograd(shape, outputs, band_values=2**21):
 # The sliver has an odd number of pixels, and fewer than it has channels.
 MAP, TALL, SLIVER = draw(2, 8, 12, 6), draw(2, 18, 5, 6), draw(1, 1, 5, 6)
 CHUNKED = {"cpu.chunks.CHUNK_VALUES": 1}
+FEW_STEPS = {f"xla.selective_scan.{name}": 2 for name in ("TRIPS", "UNROLLED", "SEGMENTS")}
 ATTENTION = swin.Attention(weights(6, 18), draw(2, 16, 16), weights(6, 6))
 MIXER = nafnet.ChannelMixer(
     weights(1, 1, 6, 6), draw(6), Norm(draw(2, 1, 1, 6), draw(6)), weights(1, 1, 6, 12),
@@ -136,7 +137,7 @@ CASES = {
     "perceptron, in chunks": Case(swin.perceptron, PERCEPTRON, (gelu,), CHUNKED),
     "selective scan": Case(
         scan.selective_scan, (SEQUENCE, -np.abs(draw(3, 5))), (),
-        {"cpu.loops.CHUNK": 4, "xla.selective_scan.TRIPS": 2, "xla.selective_scan.UNROLLED": 2},
+        {"cpu.loops.SEGMENT": 4} | FEW_STEPS,
     ),
     "scan blocks": Case(scan.scan_blocks, (BLOCK, MAP, *draw(2, 3, 6))),
 }  # fmt: skip

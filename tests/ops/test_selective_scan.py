@@ -21,6 +21,16 @@ def test_the_reference_is_the_recurrence():
     np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("length", [1, 127, 128, 700])
+def test_the_parallel_form_agrees_at_any_length(length):
+    rng = np.random.default_rng(length)
+    sequence = Sequence(*rng.random((2, length, 2, 5), "f"), *rng.random((2, length, 2, 3), "f"))
+    rates = -rng.random((3, 5), "f") / 20
+    scan = jax.jit(selective_scan, static_argnums=0)
+    actual, expected = (scan(Mode(backend=each), sequence, rates) for each in ("xla", "reference"))
+    np.testing.assert_allclose(actual, expected, rtol=1e-4)
+
+
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
 def test_the_backward_pass_never_holds_every_state(backend):
     length, channels, states = 32_768, 64, 64

@@ -2,7 +2,6 @@
 
 import collections
 import itertools
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -16,11 +15,12 @@ from dn50_jax.data.selection.cache import open_cache
 from dn50_jax.data.selection.encoder import BATCH
 from dn50_jax.data.stored import StoredImage
 from dn50_jax.errors import UserError
+from dn50_jax.runtime import core_count
 
 T = TypeVar("T")
 
 # Each thread holds several float64 copies of a picture, so memory limits their number.
-THREADS = min(os.cpu_count() or 1, 8)
+THREADS = min(core_count(), 8)
 
 
 def survey(

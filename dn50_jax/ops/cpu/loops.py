@@ -1,34 +1,22 @@
 """The loops' forms for CPUs."""
 
-import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array
 
 from dn50_jax.ops import scan
 from dn50_jax.ops.cpu.stored import stored
 from dn50_jax.ops.mode import Mode
+from dn50_jax.ops.xla.selective_scan import scan_in_segments
 
-# The backward pass keeps one state for this many tokens, and computes the rest again.
-CHUNK = 256
+SEGMENT = 256
 
 
 def selective_scan(mode: Mode, sequence: scan.Sequence, rates: scan.Rates) -> scan.Outputs:
     """One token after another, so that the state stays in cache."""
-    length = len(sequence.inputs)
-    size = math.ceil(length / math.ceil(length / CHUNK))
-
-    def chunked(x: Array) -> Array:
-        return jnp.pad(x, ((0, -length % size), (0, 0), (0, 0))).reshape(-1, size, *x.shape[1:])
-
-    step = jax.checkpoint(functools.partial(scan.scan_in_order, rates), prevent_cse=False)
-    state = scan.empty_state(sequence, rates)
-    _, outputs = jax.lax.scan(step, state, jax.tree.map(chunked, sequence))
-    return jax.lax.collapse(outputs, 0, 2)[:length]
+    return scan_in_segments(scan.scan_in_order, SEGMENT, sequence, rates)
 
 
 def scan_blocks(

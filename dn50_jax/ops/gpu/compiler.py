@@ -11,10 +11,15 @@ from pathlib import Path
 from typing import Any
 
 import triton
-from jax_triton import triton_call, triton_lib
 
+from dn50_jax.errors import UserError
 from dn50_jax.files import write_atomically
 from dn50_jax.runtime import cache_directory
+
+try:
+    from jax_triton import triton_call, triton_lib
+except ImportError as error:
+    raise UserError(f"the fused kernels need dn50_jax[cuda]; install it ({error})") from None
 
 __all__ = ["triton_call"]
 

@@ -10,7 +10,7 @@ from jaxtyping import Array
 from triton.language import constexpr, tensor
 
 from dn50_jax.ops.arrays import Features
-from dn50_jax.ops.gpu.launch import Shared, launch, unused
+from dn50_jax.ops.gpu.launch import Shared, launch
 from dn50_jax.ops.gpu.linear import Affine, Gate, layer_gradient, multiply
 from dn50_jax.ops.gpu.tiles import (
     activate,
@@ -141,13 +141,7 @@ def contract(
     pixels, step = covering(2 * TILE_VALUES // block, PIXELS), step_for(hidden, 64)
     return launch(
         contract_kernel,
-        (
-            wide,
-            unused() if residual is None else residual,
-            layer.operand(wide.dtype),
-            Shared(layer.bias),
-            Shared(taps),
-        ),
+        (wide, residual, layer.operand(wide.dtype), Shared(layer.bias), Shared(taps)),
         (height, width),
         [((height, width, outputs), wide.dtype)],
         count_tiles(height, width, pixels) * triton.cdiv(outputs, block),
@@ -177,8 +171,8 @@ def _gate_gradient(
         (
             wide,
             cotangent,
-            contraction.transposed().operand(x.dtype) if contraction else unused(),
-            unused() if taps is None else Shared(taps),
+            contraction.transposed().operand(x.dtype) if contraction else None,
+            Shared(taps),
         ),
         (height, width),
         [(wide.shape[1:], x.dtype), ((height, width, hidden) if contraction else (1,), x.dtype)],
@@ -224,7 +218,7 @@ def gate_and_sum(gate: Gate, x: Features, layers: Widening) -> tuple[Features, A
     block, tiles = step_for(hidden, 32), count_tiles(height, width, PIXELS)
     gated, sums = launch(
         pool_kernel,
-        (multiply(x, layers.pointwise), Shared(jnp.asarray(layers.taps))),
+        (multiply(x, layers.pointwise), Shared(layers.taps)),
         (height, width),
         [((height, width, hidden), x.dtype), ((tiles, 1, hidden), jnp.float32)],
         tiles * triton.cdiv(hidden, block),

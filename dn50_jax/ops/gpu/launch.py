@@ -15,17 +15,12 @@ HOPPER = 90
 class Shared(NamedTuple):
     """An operand that all images share, such as a layer's weights. Others have a batch axis."""
 
-    array: Array
-
-
-def unused() -> Shared:
-    """Stands in for an operand that a kernel has been told not to read."""
-    return Shared(jnp.zeros(1))
+    array: Array | None
 
 
 def launch(
     kernel: Any,
-    operands: Sequence[Array | Shared],
+    operands: Sequence[Array | Shared | None],
     sizes: Sequence[int],
     results: Sequence[tuple[Sequence[int], Any]],
     programs: int,
@@ -35,7 +30,7 @@ def launch(
 
     Args:
         kernel: Takes the operands, the sizes, the results and the constants, in that order.
-        operands: The first has a batch axis.
+        operands: The first has a batch axis. None is for one that the kernel is told not to read.
         sizes: Integers that depend on the image's size. Changing them does not recompile.
         results: The shape of each for one image, and its type.
         programs: The length of the grid's first axis.
@@ -49,7 +44,7 @@ def launch(
         return run(kernel, jax.tree.leaves(operands), sizes, shapes, (programs, images), constants)
 
     call.def_vmap(functools.partial(_vectorized, call))
-    return call(*operands)
+    return call(*(each if jax.tree.leaves(each) else Shared(jnp.zeros(1)) for each in operands))
 
 
 def run(

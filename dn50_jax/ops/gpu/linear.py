@@ -12,7 +12,7 @@ from triton.language import constexpr, tensor
 
 from dn50_jax.ops.activations import identity
 from dn50_jax.ops.arrays import Activation, Features, Norm, Weights
-from dn50_jax.ops.gpu.launch import Shared, launch, unused
+from dn50_jax.ops.gpu.launch import Shared, launch
 from dn50_jax.ops.gpu.tiles import (
     ACTIVATIONS,
     activate,
@@ -135,10 +135,9 @@ def multiply(
     # A step of the loop holds a tile of x and one of the weights in shared memory, three deep.
     block = 64 if gate.has_signal or 0 < outputs % 128 <= 64 else covering(outputs, 128)
     block = min(block, covering(outputs))
-    optional = [unused() if operand is None else operand for operand in (gains, residual)]
     return launch(
         multiply_kernel,
-        (x, *optional, layer.operand(x.dtype), Shared(layer.bias)),
+        (x, gains, residual, layer.operand(x.dtype), Shared(layer.bias)),
         (height * width,),
         [((height, width, outputs), x.dtype)],
         triton.cdiv(height * width, PIXELS) * triton.cdiv(outputs, block),

@@ -126,12 +126,12 @@ def main() -> None:
     print("ready", flush=True)
     for call in calls:
         try:
-            verdict: dict[str, Any] | None = judge(call, training)
+            verdict = judge(call, training)
         except jax.errors.JaxRuntimeError as error:
             # A full GPU says nothing about the kernel. Any other error may have left it unusable.
             if "out of memory" not in str(error).lower():
                 raise
-            verdict = None
+            verdict = {}
         print("verdict", json.dumps(verdict), flush=True)
 
 

@@ -8,10 +8,11 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from dn50_jax.ops import activations
+from dn50_jax.ops.activations import gelu, identity, silu
+from dn50_jax.ops.arrays import Activation
 
 # The names by which `activate` knows them.
-ACTIVATIONS = {activations.identity: "identity", activations.gelu: "gelu", activations.silu: "silu"}
+ACTIVATIONS: dict[Activation, str] = {identity: "identity", gelu: "gelu", silu: "silu"}
 # The shortest side that Triton's matrix product takes.
 MIN_SIDE = 16
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from triton.language import constexpr, tensor
 
 from dn50_jax.ops.arrays import Features, Norm, Weights
-from dn50_jax.ops.gpu.launch import Shared, launch, unused
+from dn50_jax.ops.gpu.launch import Shared, launch
 from dn50_jax.ops.gpu.linear import Affine, affine, matrix_gradient, multiply
 from dn50_jax.ops.gpu.tiles import (
     count_tiles,
@@ -117,10 +117,10 @@ def widening_gradients(
         (
             x,
             cotangent,
-            unused() if bypass is None else bypass,
+            bypass,
             Shared(layer.matrix.T.astype(x.dtype)),
             Shared(layer.bias),
-            unused() if taps is None else Shared(taps),
+            Shared(taps),
         ),
         (height, width),
         [

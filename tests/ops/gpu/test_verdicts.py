@@ -9,6 +9,7 @@ import pytest
 
 pytest.importorskip("triton", reason="Triton is published for Linux only")
 
+from benchmarks.kernels import proofs
 from benchmarks.kernels.interpreter import interpreting
 from dn50_jax import UserError, hosts
 from dn50_jax.data.sources import demo_catalog
@@ -47,7 +48,8 @@ def proven(training=False):
 
 def launches(network):
     image = jax.ShapeDtypeStruct((1, 8, 8, 3), "float32")
-    return str(jax.make_jaxpr(lambda network, x: network(x))(network, image)).count("buffer_callback[")
+    program = jax.make_jaxpr(lambda network, x: network(x))(network, image)
+    return str(program).count("buffer_callback[")
 
 
 def test_verdicts_are_kept_for_each_setup_and_purpose(prover, monkeypatch):
@@ -73,7 +75,7 @@ def test_a_kernel_that_crashes_or_hangs_is_refused_for_good(ending, prover, monk
     assert proven() == ("add_perceptron 16",)
 
 
-@pytest.mark.parametrize("program", ["exit(1)", READY + "print('verdict null');" * 2])
+@pytest.mark.parametrize("program", ["exit(1)", READY + "print('verdict {}');" * 2])
 def test_a_busy_gpu_gives_no_kernels_and_no_verdict(program, prover):
     prover(program)
     assert proven() == ()
@@ -169,3 +171,18 @@ def test_a_run_keeps_its_kernels(prover, monkeypatch, tmp_path):
     assert chosen(begun)[0].network.mode.kernels == ("add_perceptron 16",)
     monkeypatch.setattr(verdicts, "setup", lambda: "another GPU")
     assert chosen(begun)[0].network.mode.kernels == BOTH
+
+
+def test_the_table_of_proofs(prover):
+    verdict = '{"passes": true, "agrees": true, "seconds": 1e-4, "xla_seconds": 3e-4}'
+    prover(f"{READY} print('verdict {verdict}'); print('verdict {{}}')")
+    first, second, *_ = proofs.rows("swinir")
+    assert list(first.values()) == [
+        "swinir",
+        "add_window_attention 180",
+        "no",
+        "True",
+        "100",
+        "300",
+    ]
+    assert second["Agrees"] == "untried"
