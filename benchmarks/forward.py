@@ -13,8 +13,8 @@ from benchmarks.peers import in_pytorch, twins
 from benchmarks.pictures import picture
 from benchmarks.timing import compiled, matrix_product_rate, race, seconds
 from dn50_jax.models import ARCHITECTURES, configure
-from dn50_jax.ops.verdicts import proven_kernels
 from dn50_jax.models.cost import multiply_accumulates
+from dn50_jax.ops.verdicts import proven_kernels
 
 DEFAULT_NETWORKS = ("Restormer", "NAFNet", "SCUNet", "FFDNet")
 # The rest are so slow that `forward` times them only if they are named.
@@ -125,7 +125,7 @@ def others(options):
         network = configure(name).build().set_mode(precision=options.precision)
         image = jax.device_put(picture(128, 128))
         network.set_mode(kernels=proven_kernels(network, training=False))
-    call, compilation = compiled(lambda network, x: network.one_pass(x), network, image)
+        call, compilation = compiled(lambda network, x: network.one_pass(x), network, image)
         time = min(seconds(call) for _ in range(2))
         rate = 2 * multiply_accumulates(network, 128) / time
         share = 100 * rate / matrix_product_rate(options.precision)

@@ -36,7 +36,7 @@ class Mode:
 
     @property
     def activation_type(self) -> Precision:
-        """What ops return. A CPU's products are fast only when they write float32."""
+        """The type that ops return. A CPU's products are fast only when they write float32."""
         return "float32" if self.on_cpu else self.precision
 
     @property
@@ -46,7 +46,7 @@ class Mode:
         return jax.lax.Precision.HIGHEST if is_exact else jax.lax.Precision.DEFAULT
 
     def einsum(self, subscripts: str, left: Array, right: Array) -> Array:
-        """A product at this precision. The hardware adds its terms up in float32."""
+        """A matrix product at this precision. The hardware adds its terms up in float32."""
         return jnp.einsum(
             subscripts,
             left.astype(self.precision),

@@ -79,12 +79,12 @@ def verdicts_on(network: Any, *, training: bool) -> list[Verdict]:
 
 
 def common_to_all_hosts(kernels: tuple[str, ...]) -> tuple[str, ...]:
-    """Those that every host has proved, so that all run the same program. All must call it."""
+    """The kernels that every host has proved, so that all run one program. All must call it."""
     return tuple(sorted(set(kernels).intersection(*hosts.gather(kernels))))
 
 
 def _fused_calls(network: Any, training: bool) -> list[Call]:
-    """With shapes in place of the arrays."""
+    """The network's calls that a kernel would take, with shapes in place of their arrays."""
 
     def shape_of(leaf: Any) -> Any:
         return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) if hasattr(leaf, "shape") else leaf
@@ -129,7 +129,7 @@ def _prove(calls: list[Call], training: bool) -> list[Verdict]:
         ended = stuck
     lines = (ended.stdout or b"").decode(errors="replace").splitlines()
     if "ready" not in lines:
-        # As when the GPU takes one process only. That says nothing about the kernels.
+        # The GPU may allow only one process, which says nothing about the kernels.
         return []
     verdicts = [json.loads(line[8:]) for line in lines if line.startswith("verdict ")]
     if len(verdicts) == len(calls):

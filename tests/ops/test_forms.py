@@ -126,6 +126,11 @@ CASES = {
         nafnet.mix_channels, (MAP, draw(*MAP.shape), draw(2, 1, 1, 6), MIXER), (jax.nn.silu,)
     ),
     "gated block": Case(swift.gated_block, (MAP, draw(2, 1, 1, 6), GATED)),
+    "gated block, by Winograd": Case(
+        swift.gated_block, (TALL, draw(2, 1, 1, 6), GATED), (),
+        {"cpu.dense.WINOGRAD_NARROW": 1, "cpu.dense.WINOGRAD_PIXELS": 1}
+        | {"cpu.winograd.LEAN_BAND_VALUES": 500},
+    ),
     "attend to wider windows": Case(
         swin.attend, (draw(3, 4, 6), *draw(2, 3, 9, 6), draw(2, 4, 9)), (), CHUNKED
     ),

@@ -76,6 +76,6 @@ def mix_channels(
 
 
 def gated_block(mode: Mode, x: Features, shift: swift.Shift, layers: swift.GatedLayers) -> Features:
-    """Swift's pass is so short that allocating Winograd's scratch memory would undo its gain."""
+    """Swift's pass is so short that page faults in a large scratch memory would slow it."""
     lean = functools.partial(dense.convolve, lean=not mode.training)
     return swift.gated_block.reference(mode, x, shift, layers, convolve=lean)

@@ -30,7 +30,7 @@ WINOGRAD_GRADIENT_VALUES = 2**18
 def convolve(
     mode: Mode, x: Features, weights: Weights, geometry: Geometry = UNPADDED, *, lean: bool = False
 ) -> Features:
-    """With `lean`, all but wide layers keep to the direct form, which needs less scratch memory."""
+    """With `lean`, Winograd's form is used on maps of any size, in bands that need little memory."""
     kernel, width = weights.kernel, x.shape[-1]
     groups = width // kernel.shape[2]
     if products.is_patchwise(x, kernel, geometry):
@@ -70,12 +70,12 @@ def _suits_winograd(x: Array, kernel: Array, lean: bool) -> bool:
     (narrow, wide), pixels = sorted(kernel.shape[2:]), x.size // x.shape[-1]
     is_large = narrow >= WINOGRAD_NARROW and pixels >= WINOGRAD_PIXELS
     is_cached = pixels * wide <= CACHED_VALUES
-    return is_large and (wide >= WINOGRAD_WIDE or (is_cached and not lean))
+    return is_large and (wide >= WINOGRAD_WIDE or is_cached or lean)
 
 
 def _fastest(x: Array, kernel: Array, geometry: Geometry, lean: bool) -> Array:
     if _is_plain(kernel, geometry) and _suits_winograd(x, kernel, lean):
-        return winograd(x, kernel)
+        return winograd(x, kernel, lean=lean)
     return convolution.convolve.reference(Mode(), x, Weights(kernel), geometry)
 
 

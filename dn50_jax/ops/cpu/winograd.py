@@ -3,6 +3,7 @@
 Each 4×4 block of the output comes from a 6×6 block of the input, through 36 matrix products.
 """
 
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -18,6 +19,8 @@ BLOCK, SPAN = 4, 6
 POINTS = (0, 1, -1, 2, -0.5)
 # How many values a band of rows may hold, which bounds the memory of the transforms.
 BAND_VALUES = 2**21
+# Bands of this size stay in one core's cache, which suits tiles that each have a core.
+LEAN_BAND_VALUES = 2**19
 # XLA multiplies this many output channels at a time, and is slower on an incomplete group.
 PANEL = 64
 
@@ -34,11 +37,12 @@ FROM_KERNEL = np.kron(*[_evaluation(3) * _SCALES] * 2).astype(np.float32)
 
 
 # Jitted so that layers of one shape are traced once.
-@jax.jit
-def winograd(x: Features, kernel: Array) -> Features:
-    """With zero padding that keeps the size."""
+@functools.partial(jax.jit, static_argnames="lean")
+def winograd(x: Features, kernel: Array, *, lean: bool = False) -> Features:
+    """With zero padding that keeps the size. With `lean`, it works in smaller bands."""
     batch, height, width, channels = x.shape
-    bands = -(-batch * height * width * max(kernel.shape[2:]) // BAND_VALUES)
+    values = LEAN_BAND_VALUES if lean else BAND_VALUES
+    bands = -(-batch * height * width * max(kernel.shape[2:]) // values)
     rows = -(-height // bands // BLOCK) * BLOCK
     bands = -(-height // rows)
     padded, outputs = _with_margins(x, bands * rows), kernel.shape[-1]
