@@ -85,7 +85,9 @@ def run_command(source, output):
     from dn50_jax.cli import main
 
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        seconds, cpu = clocked(lambda: main(map(str, ["denoise", source, "-o", output])))
+        # With the faster network, the files are a larger part of the time.
+        command = ["denoise", source, "-o", output, "--weights", "fast"]
+        seconds, cpu = clocked(lambda: main(map(str, command)))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return seconds, cpu, peak / (2**30 if sys.platform == "darwin" else 2**20)
 

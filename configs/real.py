@@ -27,7 +27,7 @@ from dn50_jax.recipe import (
 
 SHARES = {"nips17": 40, "cid22": 30, "clic2025": 20, "wallpapers": 5, "gb82": 5}
 
-white = Pretrained("white", Model("swift"), "default")
+white = Pretrained("white", Model("swift"), "fast")
 
 learn = Run(
     name="learn",

@@ -162,7 +162,7 @@ class Denoiser:
 
 
 def _is_picture(item: Any) -> bool:
-    """As opposed to a row of one, in a picture that is written as nested lists."""
+    """Whether a list item is a picture, and not one row of a picture written as nested lists."""
     return is_pillow_image(item) or getattr(item, "ndim", 0) >= 2
 
 
@@ -216,7 +216,7 @@ def load(
         )
         return Weights(loaded.networks, dataclasses.replace(loaded.plan, members=members))
 
-    is_default = weights in (None, "default", "fast")
+    is_default = weights in (None, "default", "medium", "fast")
     return Denoiser(
         as_asked(load_weights(weights, arch=arch, trained_on=trained_on, options=options)),
         load_companion=(lambda: as_asked(load_weights(BUNDLED["real"]))) if is_default else None,

@@ -45,7 +45,7 @@ class LoadedMember:
         return self.config.sigma_for(picture.stretched, picture.noise.sigma)
 
     def finds_nothing_in(self, picture: Prepared) -> bool:
-        """A blind network never does, since it may know noise that the measurement does not."""
+        """Never true of a blind network, which may know noise that the estimate misses."""
         is_told = self.config.takes_sigma and not self.is_for_real_noise
         return picture.noise.kind == "none" and is_told and not self.sigma_for(picture)
 
@@ -100,7 +100,7 @@ class Members:
             raise UserError("a σ means white noise; leave it out to remove real noise")
 
     def shares(self, picture: Prepared) -> dict[LoadedMember, float]:
-        """Of those that take part. None does if there is no noise to remove."""
+        """Each network's weight in this image's result. Empty if there is no noise to remove."""
         if any(member.finds_nothing_in(picture) for member in self.planned):
             return {}
         if not (self._load_companion and (real_share := picture.noise.real_share)):

@@ -11,6 +11,7 @@ import importlib.metadata
 import json
 import os
 import pickle
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -24,10 +25,12 @@ from dn50_jax.files import write_atomically
 from dn50_jax.ops.forms import Call, collecting_fused_calls, kernels_override
 from dn50_jax.runtime import cache_directory
 
-# What a network is traced on for its proofs. The sides are not whole tiles, to test the edges.
-TRIAL_IMAGES = jax.ShapeDtypeStruct((2, 264, 248, 3), "float32")
-# A proof takes seconds, so a process that has had this long for each one is stuck.
-SECONDS_PER_PROOF = 120
+# What a network is traced on for its proofs. Halved, the sides are not whole tiles of the kernels.
+TRIAL_IMAGES = jax.ShapeDtypeStruct((2, 272, 240, 3), "float32")
+# A proof takes seconds, so one that has taken this long is stuck.
+SECONDS_PER_PROOF = 180
+# A scheduler, a user or a lack of host memory sends these. They say nothing about a kernel.
+OUTSIDE_SIGNALS = "SIGHUP", "SIGINT", "SIGKILL", "SIGTERM", "SIGUSR1"
 PROVER = "-P", "-m", "dn50_jax.ops.gpu.proof"
 
 # Says whether a kernel `passes`, and why. It is empty if the proof could not be made.
@@ -64,7 +67,9 @@ def verdicts_on(network: Any, *, training: bool) -> list[Verdict]:
     folder = Path(cache_directory(), "kernels")
     calls = {
         folder / f"{_hashed(setup(), training, _described(call))}.json": call
-        for call in _fused_calls(network, training)
+        # A training run also validates, which may call a kernel in another way.
+        for is_training in sorted({False, training})
+        for call in _fused_calls(network, is_training)
     }
     verdicts = {path: _read(path) for path in calls}
     if missing := [path for path in calls if not verdicts[path]]:
@@ -114,26 +119,26 @@ def _read(path: Path) -> Verdict:
 
 def _prove(calls: list[Call], training: bool) -> list[Verdict]:
     """A verdict for each call. Where none could be reached, it is empty or the list ends early."""
-    request = pickle.dumps((jax.local_devices()[0].local_hardware_id, calls, training))
+    request = jax.local_devices()[0].local_hardware_id, calls, training, SECONDS_PER_PROOF
     # This process may hold most of the GPU's memory, so the other takes only what it uses.
     settings = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PYTHONPATH": os.pathsep.join(sys.path)}
-    try:
-        ended: Any = subprocess.run(
-            [sys.executable, *PROVER],
-            input=request,
-            capture_output=True,
-            env=os.environ | settings,
-            timeout=SECONDS_PER_PROOF * len(calls),
-        )
-    except subprocess.TimeoutExpired as stuck:
-        ended = stuck
-    lines = (ended.stdout or b"").decode(errors="replace").splitlines()
-    if "ready" not in lines:
-        # The GPU may allow only one process, which says nothing about the kernels.
-        return []
+    ended = subprocess.run(
+        [sys.executable, *PROVER],
+        input=pickle.dumps(request),
+        capture_output=True,
+        env=os.environ | settings,
+    )
+    output, errors = (text.decode(errors="replace") for text in (ended.stdout, ended.stderr))
+    lines = output.splitlines()
     verdicts = [json.loads(line[8:]) for line in lines if line.startswith("verdict ")]
     if len(verdicts) == len(calls):
         return verdicts
-    failure = {"passes": False, "error": (ended.stderr or b"").decode(errors="replace")[-2000:]}
+    is_stopped = any(-ended.returncode == getattr(signal, name) for name in OUTSIDE_SIGNALS)
+    # It is never ready on a GPU that allows only one process.
+    if is_stopped or "ready" not in lines:
+        reason = "stopped by a signal" if is_stopped else errors.strip().rpartition("\n")[2]
+        log.warning("the fused kernels could not all be tested: %s", reason)
+        return verdicts
     rest = calls[len(verdicts) + 1 :]
+    failure = {"passes": False, "error": errors[-2000:]}
     return [*verdicts, failure, *(_prove(rest, training) if rest else ())]

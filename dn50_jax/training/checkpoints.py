@@ -26,7 +26,7 @@ from dn50_jax.training.step import State
 
 CHECKPOINT_VERSION = 2
 SPARE_BYTES = 2**20
-# As the system, and TensorStore, report a disk or a quota that is full.
+# How the system and TensorStore report a full disk or quota.
 NO_ROOM = re.compile(r"No space left|quota exceeded|File too large|RESOURCE_EXHAUSTED.*writ", re.I)
 FAILED_REQUEST = re.compile(r"UNAVAILABLE|DEADLINE_EXCEEDED|UNAUTHENTICATED|PERMISSION_DENIED")
 
@@ -51,7 +51,7 @@ class Checkpoint(NamedTuple):
         return self._under("frozen.") | (self._under("average.") or self._under("trainable."))
 
     def state(self, shapes: State, layout: State) -> State:
-        """In this layout, whichever devices saved it."""
+        """Restores the state with these shardings, whichever devices saved it."""
         leaves = []
         for (name, leaf), sharding in zip(
             _by_name(shapes).items(), jax.tree.leaves(layout), strict=True
@@ -70,11 +70,11 @@ class Checkpoint(NamedTuple):
 
 
 class DamagedCheckpoint(UserError):
-    """One that cannot be read, which an earlier one may stand in for."""
+    """A checkpoint cannot be read. An earlier one may be used instead."""
 
 
 class Checkpoints:
-    """Keeps the latest few. The oldest goes only once the next is whole."""
+    """Keeps the latest few checkpoints. The oldest is deleted only once a new one is whole."""
 
     def __init__(self, directory: Path, keep: int | None = None) -> None:
         self._directory = epath.Path(directory if is_remote(directory) else directory.resolve())
@@ -84,7 +84,7 @@ class Checkpoints:
         return sorted(ocp.utils.checkpoint_steps(self._directory))
 
     def read(self, step: int) -> Checkpoint:
-        """Onto the host, without waiting for other hosts."""
+        """Reads a checkpoint into the host's memory, without waiting for other hosts."""
         folder = self._directory / str(step)
         with _explaining_damage(folder):
             json.loads((folder / "_CHECKPOINT_METADATA").read_bytes())
@@ -103,7 +103,7 @@ class Checkpoints:
             return Checkpoint(step, handler.restore(folder / "state", args=request), notes)
 
     def recover(self) -> Checkpoint | None:
-        """The latest that every host can read. Damaged ones go only if there is such a one."""
+        """The latest checkpoint that all hosts can read. Damaged ones after it are deleted."""
         damaged: dict[int, str] = {}
         for step in reversed(hosts.ask_leader(self.steps)):
             checkpoint, causes = self._read_everywhere(step)
@@ -137,7 +137,7 @@ class Checkpoints:
 
     @functools.cached_property
     def _manager(self) -> ocp.CheckpointManager:
-        """Made at the first save, since it lists the checkpoints once and must not see damage."""
+        """Made at the first save, since it lists checkpoints once and must not see damaged ones."""
         options = ocp.CheckpointManagerOptions(max_to_keep=self._keep, cleanup_tmp_directories=True)
         return ocp.CheckpointManager(self._directory, options=options)
 
@@ -152,7 +152,7 @@ class Checkpoints:
         return checkpoint, list(filter(None, hosts.gather(cause)))
 
     def _check_room(self, state: State) -> None:
-        """Asked first, since a save that fails half-way leaves a page of Orbax's tracebacks."""
+        """Checked before saving, since a save that fails half-way prints a page of tracebacks."""
         folder, needed = self._directory, sum(x.nbytes for x in jax.tree.leaves(state))
         if not is_remote(folder) and shutil.disk_usage(folder).free < needed + SPARE_BYTES:
             raise OSError(errno.ENOSPC, "No space left on device")

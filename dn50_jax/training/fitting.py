@@ -1,10 +1,12 @@
 """Finds the rematerialisation and accumulation with which each phase fits the device.
 
-Accumulation costs next to nothing while a part still fills the device, whereas `remat` repeats the
-forward pass. So the fewest parts come first, and `remat` only where one patch is too much.
+Gradient accumulation costs little while a microbatch still fills the device, whereas `remat`
+repeats the forward pass. So it tries the fewest microbatches first, and `remat` only if a single
+patch does not fit.
 """
 
 import math
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +16,8 @@ from dn50_jax import hosts
 from dn50_jax.console import log
 from dn50_jax.memory import GIB, compiled_peak, peak_of
 from dn50_jax.memory.targets import Target
+from dn50_jax.ops.forms import kernels_override
+from dn50_jax.ops.mode import Mode
 from dn50_jax.recipe import Phase, Run
 from dn50_jax.training.measurements import Fit
 from dn50_jax.training.parts import even_parts
@@ -29,15 +33,16 @@ ESTIMATE_ERROR = 1.25
 
 class Fitter:
     def __init__(self, target: Target, known: dict[str, Fit]) -> None:
-        """It keeps the `known` choices that still apply, and adds its own. All hosts take part."""
+        """`known` holds earlier choices, and gets the new ones. Every host must call this."""
         self.target, self._known = target, known
         self._memory = min(hosts.gather(target.memory or math.inf))
         self._by_program: dict[tuple[str, int, int], Fit] = {}
 
     def fit(self, stepper: Stepper, phase: Phase) -> Fit:
-        """If nothing fits, the choice that comes nearest."""
+        """The fastest settings that fit the memory or, if none does, those that need least."""
         run, share, side = stepper.run, phase.batch // stepper.mesh.size, max(phase.patches)
         name = f"{run.name} {share}x{side}" + f" over {stepper.mesh.size}" * run.shard_state
+        name += _kernels_label(stepper.network.mode)
         choices, kept = list(_choices(run, share)), self._known.get(name)
         is_allowed = kept and kept.settings in choices
         if not (kept and is_allowed and kept.device == self.target.name and self.holds(kept)):
@@ -47,7 +52,7 @@ class Fitter:
         return self._known[name]
 
     def holds(self, fit: Fit) -> bool:
-        """An estimate has the benefit of the doubt."""
+        """Whether the step fits in memory. An estimated peak may exceed it by `ESTIMATE_ERROR`."""
         return fit.peak <= self._memory * (1 if fit.is_compiled else ESTIMATE_ERROR)
 
     def refusal(self, run: Run, phase: Phase, fit: Fit) -> str:
@@ -68,7 +73,7 @@ class Fitter:
         state, last = _bytes(stepper.shapes), None
         for choice in choices:
             is_leanest = choice == choices[-1]
-            # Activations shrink in proportion to the parts at best, which rules most choices out.
+            # Memory falls at best in proportion to the microbatch, which rules most choices out.
             if last and last.remat == choice.remat and not is_leanest:
                 least = state + (last.peak - state) * last.accumulation / choice.accumulation
                 if least > room:
@@ -97,7 +102,7 @@ class Fitter:
         return peak - divided + divided // devices
 
     def _compile(self, stepper: Stepper, share: int, side: int, choice: MemorySettings) -> int:
-        """The same program then takes the phase's steps, so on real hardware no time is lost."""
+        """The compiled peak. Training reuses the program, so on real hardware no time is lost."""
         batch, name = share * stepper.mesh.size, self.target.name
         log.info("run %s: compiling %d × %d² for the %s", stepper.run.name, batch, side, name)
         lowered = stepper.step.lower(*abstract_step(stepper, batch, side, choice))
@@ -111,8 +116,15 @@ class Fitter:
         return max(hosts.gather(peak))
 
 
+def _kernels_label(mode: Mode) -> str:
+    """Fused kernels store less, so a fit that was found with them does not hold without them."""
+    override = kernels_override()
+    kernels = mode.kernels if override is None else override
+    return f" fused {zlib.crc32(repr(kernels).encode())}" if kernels and mode.suits_kernels else ""
+
+
 def _choices(run: Run, share: int) -> Iterator[MemorySettings]:
-    """From the fastest to the leanest, within what the recipe leaves open."""
+    """The settings that the recipe allows, from the fastest to the least memory."""
     at_least = [run.accumulation] if run.accumulation else range(1, share + 1)
     for remat in (False, True) if run.remat is None else (run.remat,):
         for parts in sorted({even_parts(share, count) for count in at_least}):

@@ -35,7 +35,8 @@ class Measurements:
     format_version: int = MEASUREMENTS_VERSION
     # The FLOP of training on one patch, by "RUN PATCH".
     arithmetic: dict[str, NonNegativeInt] = dataclasses.field(default_factory=dict)
-    # By "RUN PATCHES_PER_DEVICExPATCH", and " over DEVICES" where those divide the state.
+    # By "RUN PATCHES_PER_DEVICExPATCH". " over DEVICES" follows if the state is sharded, and
+    # " fused HASH" if the step has fused kernels.
     memory: dict[str, Fit] = dataclasses.field(default_factory=dict)
     # The fused kernels that were proved, by "RUN SETUP": a hash of the GPUs' kind and the software.
     kernels: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)

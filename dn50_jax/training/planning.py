@@ -49,8 +49,7 @@ class Plan:
         *,
         is_dry: bool,
     ) -> None:
-        if catalog:
-            asked = with_best_starts(asked, catalog, begun.recipe if begun else None)
+        asked = with_best_starts(asked, catalog, begun.recipe if begun else None)
         self._asked, self._catalog, self._target = asked, catalog, target
         self.mesh, self._configs = data_mesh(target.devices), check(asked, catalog, is_dry=is_dry)
         self.measurements = begun.measurements if begun else Measurements()

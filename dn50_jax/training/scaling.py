@@ -45,7 +45,7 @@ def at_demo_scale(recipe: Recipe) -> Recipe:
         objective, schedule = run.objective, run.schedule
         # Without a warm-up or a decay, the demo's learning rate can make a network diverge.
         if run.start is None and schedule.decay == "constant":
-            schedule = replace(schedule, warmup=max(schedule.warmup, DEMO_WARMUP))
+            schedule = replace(schedule, decay="cosine", warmup=max(schedule.warmup, DEMO_WARMUP))
         return replace(
             run,
             model=run.model and replace(run.model, preset="tiny"),

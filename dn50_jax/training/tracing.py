@@ -44,7 +44,7 @@ def abstract_step(
 
 
 def program_key(run: Run, config: Config) -> str:
-    """Alike for runs whose steps are the same program, which then need measuring only once."""
+    """Equal for runs whose steps compile to the same program, so that it is measured only once."""
     objective = run.objective
     alike = replace(
         run,

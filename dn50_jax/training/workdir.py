@@ -14,6 +14,7 @@ from dn50_jax.errors import UserError
 from dn50_jax.files import as_path, is_remote, remove_partial_files, write_atomically
 from dn50_jax.plain_data import as_plain, from_plain, locations
 from dn50_jax.recipe import Recipe, Run
+from dn50_jax.training.default_weights import with_default_as
 from dn50_jax.training.extension import added_steps, lengthened
 from dn50_jax.training.lease import lease
 from dn50_jax.weights.loading import EXPORT_NAME
@@ -53,7 +54,7 @@ def recipe_at_first(workdir: Path) -> Recipe | None:
     path = workdir / CONFIG_NAME
     if not (path.exists() and _has_results(workdir)):
         return None
-    return from_plain(Recipe, _read(path)["recipe"], str(path))
+    return _stored_recipe(path)
 
 
 @contextlib.contextmanager
@@ -118,6 +119,12 @@ def _read(path: Path) -> dict[str, Any]:
     return stored
 
 
+def _stored_recipe(path: Path) -> Recipe:
+    recipe = from_plain(Recipe, _read(path)["recipe"], str(path))
+    # Only releases up to 0.3 stored the name `default`, and their default is now called `fast`.
+    return with_default_as(recipe, lambda *_: "fast")
+
+
 def _has_results(workdir: Path) -> bool:
     """Whether any weights or checkpoints are saved. Until they are, the recipe may still change.
 
@@ -147,7 +154,7 @@ def _start_afresh(path: Path) -> None:
 def _carry_on(path: Path, recipe: Recipe, fingerprints: dict[str, str]) -> None:
     """Refuses a recipe or inputs that differ from the stored ones, and reopens extended runs."""
     workdir, stored = path.parent, _read(path)
-    before = from_plain(Recipe, stored["recipe"], str(path))
+    before = _stored_recipe(path)
     added = added_steps(before, recipe)
     # Version 1 had no `correct_clipping`. Its runs keep the behaviour that they began with.
     free = FREE_FIELDS | (set() if "format_version" in stored else {"correct_clipping"})

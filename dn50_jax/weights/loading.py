@@ -24,9 +24,8 @@ from dn50_jax.weights.state_dict import StateDict
 from dn50_jax.weights.torch_reader import read_torch_file
 
 EXPORT_NAME = "model.safetensors"
-BUNDLED = {"default": Path(__file__).with_name("swift.safetensors")}
-BUNDLED["fast"] = BUNDLED["default"]
-BUNDLED["real"] = Path(__file__).with_name("real.safetensors")
+_FILES = {"default": "swift_medium", "medium": "swift_medium", "fast": "swift", "real": "real"}
+BUNDLED = {name: Path(__file__).with_name(f"{stem}.safetensors") for name, stem in _FILES.items()}
 # What networks that read σ are usually trained for.
 USUAL_SIGMA_RANGE = (0.0, 75.0)
 
@@ -82,7 +81,7 @@ def _cached(published_name: str) -> Path:
 
 
 def _locate(source: str | os.PathLike[str] | None) -> tuple[Path, Published | None]:
-    """Only a string can be a name."""
+    """The file, and its entry if it is published. A `Path` is never taken for a known name."""
     if source is None:
         return BUNDLED["default"], None
     name = os.fspath(source)

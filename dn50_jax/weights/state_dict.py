@@ -98,7 +98,7 @@ def with_config(network: Network, config: Config) -> Network:
 
 
 def added_biases(before: nnx.Module, after: nnx.Module) -> dict[str, Shape]:
-    """Those of convolutions. A norm's is left out, since it also changes what the norm does."""
+    """The convolution biases that only `after` has. A norm's bias would change what it computes."""
     old, new = torch_shapes(before), torch_shapes(after)
     return {
         key: shape

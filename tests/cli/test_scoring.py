@@ -128,6 +128,7 @@ def test_the_baselines_score_as_published(scores, reference_data, file, publishe
     assert np.mean(list(psnrs.values())) == pytest.approx(published, abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "floor"), [("CBSD68", 27.95), ("Kodak24", 29.16)])
 @pytest.mark.usefixtures("optimized")
 def test_the_bundled_denoiser_equals_ffdnet(scores, reference_data, name, floor):

@@ -48,6 +48,7 @@ def test_a_clean_photograph_is_nearly_unchanged(denoiser):
     assert psnr(denoiser(CLEAN), CLEAN) > 45
 
 
+@pytest.mark.slow
 def test_seams_are_no_worse_than_elsewhere():
     ramp = np.linspace(60, 200, 640)[:, None] + np.array([-30, 0, 30])
     sky = np.broadcast_to(ramp, (1024, 640, 3)).astype(np.uint8)

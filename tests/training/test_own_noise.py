@@ -12,6 +12,7 @@ from dn50_jax.pixels import to_unit
 from dn50_jax.plan import TrainedFor
 from dn50_jax.sharding import data_mesh
 from dn50_jax.training.corruption import Pairs
+from dn50_jax.training.default_weights import with_default_as
 from dn50_jax.training.objectives.score_matching import ScoreMatching
 from dn50_jax.training.overrides import load_recipe
 from dn50_jax.training.starting import with_best_starts
@@ -84,16 +85,17 @@ def test_validation_without_clean_pictures_estimates_the_true_score(add):
 
 @pytest.mark.parametrize(
     ("name", "add", "start"),
-    [("paired", white, "default"), ("paired", blotchy, "real"),
-     ("noisy_only", white, "default"), ("noisy_only", shot, "real")],
+    [("paired", white, "medium"), ("paired", blotchy, "real"),
+     ("noisy_only", white, "medium"), ("noisy_only", shot, "real")],
 )  # fmt: skip
 def test_a_run_starts_from_the_bundled_network_for_its_noise(tmp_path, name, add, start):
     asked, catalog = planned(tmp_path, name, add)
     chosen = with_best_starts(asked, catalog, None)
     assert chosen.weights_of("start") == start
     assert with_best_starts(asked, catalog, chosen) == chosen
-    # Work that began from the network for white noise goes on with it.
-    assert with_best_starts(asked, catalog, asked) == asked
+    # Work that began from another network goes on with it.
+    begun = with_default_as(asked, lambda *_: "fast")
+    assert with_best_starts(asked, catalog, begun) == begun
 
 
 def test_weights_that_the_user_names_are_kept(tmp_path):

@@ -35,6 +35,6 @@ class Program:
 
 
 def assumed_sigma(member: LoadedMember) -> float:
-    """That of weights for one σ. For others it is 0, at which clipping is not corrected."""
+    """The σ of weights for one σ or for real noise. Otherwise 0, for no clipping correction."""
     low, high = member.trained_for.sigma_range
     return low if low == high or member.is_for_real_noise else 0.0

@@ -30,7 +30,7 @@ WINOGRAD_GRADIENT_VALUES = 2**18
 def convolve(
     mode: Mode, x: Features, weights: Weights, geometry: Geometry = UNPADDED, *, lean: bool = False
 ) -> Features:
-    """With `lean`, Winograd's form is used on maps of any size, in bands that need little memory."""
+    """With `lean`, Winograd's form runs on maps of any size, in bands that need little memory."""
     kernel, width = weights.kernel, x.shape[-1]
     groups = width // kernel.shape[2]
     if products.is_patchwise(x, kernel, geometry):

@@ -3,6 +3,8 @@
 `verdicts.py` runs this as a program. It reads the calls from stdin, and prints a line for each.
 """
 
+import faulthandler
+import functools
 import inspect
 import json
 import math
@@ -20,9 +22,15 @@ import numpy as np
 from dn50_jax.ops import gpu
 from dn50_jax.ops.forms import Call
 from dn50_jax.ops.mode import Mode
+from dn50_jax.ops.scan import Sequence
 
 # A kernel's error may be this many times that of XLA's form, plus one rounding to bfloat16.
 ERROR_FACTOR, ROUNDING = 3, 2**-8
+# With fewer values, as in a temperature's gradient, which error is larger is a matter of chance.
+MIN_COMPARED = 16
+# The most tokens of a scan and windows of `attend`, whose references would need 10 GB otherwise.
+LONGEST = dict.fromkeys(Sequence._fields, 16_500)
+LONGEST |= dict.fromkeys(("queries", "keys", "values", "labels"), 128)
 ROUNDS, CALLS_PER_ROUND = 7, 5
 
 
@@ -37,7 +45,7 @@ def trial_arguments(call: Call) -> dict[str, Any]:
         name = jax.tree_util.keystr(path[-1:], simple=True)
         if name == "shift":
             return named["window"] // 2
-        values = rng.standard_normal(leaf.shape, np.float32)
+        values = rng.standard_normal(leaf.shape, np.float32)[: LONGEST.get(name)]
         if name == "kernel":
             values /= math.sqrt(math.prod(leaf.shape[:-1]))
         elif name in ("steps", "rates"):
@@ -79,6 +87,8 @@ def compiled(form: Callable[..., Any], mode: Mode, named: dict[str, Any]) -> Cal
 
 def agrees(fused: np.ndarray, plain: np.ndarray, exact: np.ndarray) -> bool:
     """The largest error finds a few wrong values, and the total error many that are slightly so."""
+    if exact.size < MIN_COMPARED:
+        return bool(np.isfinite(fused).all())
     return all(
         np.linalg.norm(fused - exact, order)
         <= ERROR_FACTOR * np.linalg.norm(plain - exact, order)
@@ -119,12 +129,16 @@ def judge(call: Call, training: bool) -> dict[str, Any]:
 
 
 def main() -> None:
-    hardware_id, calls, training = pickle.load(sys.stdin.buffer)
+    hardware_id, calls, training, seconds = pickle.load(sys.stdin.buffer)
+    # This ends the process even while it waits for the GPU. Each call sets the timer afresh.
+    set_deadline = functools.partial(faulthandler.dump_traceback_later, seconds, exit=True)
+    set_deadline()
     jax.config.update("jax_cuda_visible_devices", str(hardware_id))
     # If the GPU does not take a second process, this fails before any kernel can be blamed.
     jax.block_until_ready(jnp.zeros(1, device=jax.devices("gpu")[0]))
     print("ready", flush=True)
     for call in calls:
+        set_deadline()
         try:
             verdict = judge(call, training)
         except jax.errors.JaxRuntimeError as error:

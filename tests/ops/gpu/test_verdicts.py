@@ -57,26 +57,30 @@ def test_verdicts_are_kept_for_each_setup_and_purpose(prover, monkeypatch):
     assert proven() == ("add_perceptron 16",)
     prover(READY + PASS + PASS)
     assert proven() == ("add_perceptron 16",)
+    # In training, stochastic depth makes two more kinds of call.
+    prover(READY + 4 * PASS)
     assert proven(training=True) == BOTH
+    prover(READY + PASS + PASS)
     monkeypatch.setattr(verdicts, "setup", lambda: "another GPU")
     assert proven() == BOTH
 
 
-@pytest.mark.parametrize("ending", ["import os; os._exit(139)", "import time; time.sleep(99)"])
-def test_a_kernel_that_crashes_or_hangs_is_refused_for_good(ending, prover, monkeypatch, tmp_path):
-    monkeypatch.setattr(verdicts, "SECONDS_PER_PROOF", 99 if "exit" in ending else 1)
+def test_a_kernel_that_crashes_is_refused_for_good(prover, tmp_path):
     once = tmp_path / "crashed"
     prover(
         f"{READY}\nimport pathlib; once = pathlib.Path({str(once)!r})\n"
-        f"if not once.exists(): once.touch(); {ending}\n{PASS}"
+        f"if not once.exists(): once.touch(); import os; os._exit(139)\n{PASS}"
     )
     assert proven() == ("add_perceptron 16",)
     prover(READY + PASS + PASS)
     assert proven() == ("add_perceptron 16",)
 
 
-@pytest.mark.parametrize("program", ["exit(1)", READY + "print('verdict {}');" * 2])
-def test_a_busy_gpu_gives_no_kernels_and_no_verdict(program, prover):
+@pytest.mark.parametrize(
+    "program",
+    ["exit(1)", READY + "import os; os.kill(os.getpid(), 15)", READY + "print('verdict {}');" * 2],
+)
+def test_a_busy_gpu_or_a_signal_gives_no_kernels_and_no_verdict(program, prover):
     prover(program)
     assert proven() == ()
     prover(READY + PASS + PASS)
@@ -93,16 +97,19 @@ def test_a_damaged_verdict_is_reached_again(prover, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_real_prover_reads_its_request(monkeypatch):
-    # It is told that the CPU is its GPU, where no kernel can be launched.
+def test_the_real_prover_gives_up_on_a_kernel_that_hangs(monkeypatch):
+    # It is told that the CPU is its GPU.
     program = (
-        "import jax; jax.devices = lambda _, cpu=jax.devices(): cpu;"
-        "from dn50_jax.ops.gpu import proof; proof.main()"
+        "import jax, time; jax.devices = lambda _, cpu=jax.devices(): cpu;"
+        "from dn50_jax.ops.gpu import proof;"
+        "proof.judge = lambda call, _: time.sleep(99) if 'attention' in call.kernel else {'a': 1};"
+        "proof.main()"
     )
     monkeypatch.setattr(verdicts, "PROVER", ("-P", "-c", program))
-    (verdict,) = verdicts._prove(verdicts._fused_calls(network(), False)[:1], training=False)
-    assert not verdict["passes"]
-    assert "in judge" in verdict["error"] or "triton" in verdict["error"]
+    monkeypatch.setattr(verdicts, "SECONDS_PER_PROOF", 5)
+    hung, other = verdicts._prove(verdicts._fused_calls(network(), False), training=False)
+    assert (hung["passes"], other) == (False, {"a": 1})
+    assert "Timeout" in hung["error"]
 
 
 def test_only_the_named_kernels_run(monkeypatch):
@@ -163,11 +170,11 @@ def test_a_run_keeps_its_kernels(prover, monkeypatch, tmp_path):
         (stepper,) = plan.steppers.values()
         return stepper, Begun(plan.stored, 1, read_measurements(tmp_path))
 
-    prover(READY + FAIL + PASS)
+    prover(READY + FAIL + 3 * PASS)
     stepper, begun = chosen(None)
     assert "buffer_callback[" in str(stepper.step.trace(*abstract_step(stepper, 2, 8)).jaxpr)
     monkeypatch.setenv("DN50_CACHE", str(tmp_path / "another host"))
-    prover(READY + PASS + PASS)
+    prover(READY + 4 * PASS)
     assert chosen(begun)[0].network.mode.kernels == ("add_perceptron 16",)
     monkeypatch.setattr(verdicts, "setup", lambda: "another GPU")
     assert chosen(begun)[0].network.mode.kernels == BOTH
@@ -186,3 +193,15 @@ def test_the_table_of_proofs(prover):
         "300",
     ]
     assert second["Agrees"] == "untried"
+
+
+def test_a_fit_that_was_found_with_kernels_is_not_kept_without_them(monkeypatch):
+    recipe = small_recipe(small_run(model=Model("swinir", "tiny"), precision="bfloat16"))
+    target, begun = replace(this_hardware(), backend="gpu"), None
+    for setting in ("on", "off"):
+        monkeypatch.setenv("DN50_KERNELS", setting)
+        plan = Plan(recipe, demo_catalog(), target, begun, is_dry=True)
+        assert list(plan.fit_memory()) == []
+        begun = Begun(plan.stored, 1, plan.measurements)
+    fused, plain = plan.measurements.memory.values()
+    assert fused.peak < plain.peak
