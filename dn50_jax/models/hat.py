@@ -74,7 +74,9 @@ class HybridAttentionBlock(SwinBlock):
         self.conv_scale = config.conv_scale
 
     def mix(self, x: Features, variation: Variation) -> Features:
-        return super().mix(x, variation) + self.conv_scale * self.branch(self.norm1(x))
+        normalized = self.norm1(x)
+        attended = variation.drop(0, self.attn(normalized, variation.shift))
+        return x + (attended + self.conv_scale * self.branch(normalized))
 
 
 def overlap_index(window: int, wide: int) -> np.ndarray:

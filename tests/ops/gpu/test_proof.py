@@ -42,7 +42,7 @@ def judge(monkeypatch):
         ("restormer", "gated_feed_forward"),
         ("nafnet", "mix_pixels"),
         ("nafnet", "mix_channels"),
-        ("hat", "add_window_attention"),
+        ("swinir", "add_window_attention"),
         ("hat", "add_perceptron"),
         ("hat", "attend"),
         ("mambairv2", "window_attention"),
