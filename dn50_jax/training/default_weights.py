@@ -22,7 +22,7 @@ def weights_by_place(recipe: Recipe) -> dict[Place, str | None]:
 
 def with_default_as(recipe: Recipe, choose: Callable[[Place, list[Run]], str]) -> Recipe:
     """`choose` is given each place that says `default`, and the runs that start from there."""
-    is_own_name = any(each.name == "default" for each in (*recipe.runs, *recipe.pretrained))
+    is_own_name = ("default",) in weights_by_place(recipe)
 
     def named(name: str, run: Run, *part: str) -> str:
         return choose((run.name, *part), [run]) if name == "default" and not is_own_name else name
