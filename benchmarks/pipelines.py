@@ -94,20 +94,16 @@ def tiled(options):
 
 
 def bundled(options):
-    """The bundled denoiser from uint8 to uint8, beside FFDNet's bare channels-last pass."""
-    denoiser, ffdnet = dn50_jax.load(), in_pytorch(peer("FFDNet"), channels_last=True)
+    """The bundled denoisers from uint8 to uint8, beside FFDNet's bare channels-last pass."""
+    denoisers = {name: dn50_jax.load(name) for name in ("default", "fast")}
+    ffdnet = in_pytorch(peer("FFDNet"), channels_last=True)
     for size in ((320, 480), (512, 768), SIZE_2K):
         noisy = dn50_jax.add_noise(mosaic(*size), 50)
-        ours = functools.partial(denoiser, noisy)
-        ours()
-        times = race({0: ours, 1: functools.partial(ffdnet, noisy[None] / np.float32(255))})
-        label = "{}×{}".format(*size)
-        yield {
-            "Size": label,
-            "Ours, s": times[0],
-            "FFDNet, s": times[1],
-            "Ratio": times[1] / times[0],
-        }
+        calls = {name: functools.partial(denoiser, noisy) for name, denoiser in denoisers.items()}
+        for call in calls.values():
+            call()
+        times = race(calls | {"FFDNet": functools.partial(ffdnet, noisy[None] / np.float32(255))})
+        yield {"Size": "{}×{}".format(*size)} | {f"{name}, s": time for name, time in times.items()}
 
 
 def small_pictures(options):
