@@ -28,11 +28,14 @@ def with_best_starts(recipe: Recipe, catalog: Catalog | None, begun: Recipe | No
     A run that has begun keeps its network. Otherwise it is the one that suits the run's images.
     """
     earlier = weights_by_place(begun) if begun else {}
+    # Checked whatever the runs start from, since this also refuses noise that one cannot learn.
+    own_noise = [run for run in recipe.runs if run.data.holds != "clean" and not begun]
+    real = [run for run in own_noise if catalog and _has_real_noise(run, catalog)]
 
     def chosen(place: Place, runs: list[Run]) -> str:
         if (name := earlier.get(place)) and name in BUNDLED:
             return name
-        if catalog and any(r.data.holds != "clean" and _has_real_noise(r, catalog) for r in runs):
+        if any(run in real for run in runs):
             return "real"
         return "fast" if any(map(_has_the_fast_sizes, runs)) else "medium"
 

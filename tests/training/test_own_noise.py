@@ -111,6 +111,12 @@ def test_noise_that_noisy_pictures_cannot_teach_is_refused(tmp_path, add):
         with_best_starts(*planned(tmp_path, "noisy_only", add), None)
 
 
+def test_that_noise_is_refused_whatever_the_starting_weights(tmp_path):
+    asked, catalog = planned(tmp_path, "noisy_only", blotchy, overrides=["weights=fast"])
+    with pytest.raises(UserError, match="can teach only white or shot noise"):
+        with_best_starts(asked, catalog, None)
+
+
 @pytest.mark.parametrize("name", ["noisy_only", "paired"])
 def test_part_of_a_lone_picture_is_held_back(tmp_path, name):
     asked, catalog = planned(tmp_path, name, white, count=1)
