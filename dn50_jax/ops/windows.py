@@ -46,6 +46,12 @@ def relative_index(window: int) -> np.ndarray:
     return dy * (2 * window - 1) + dx
 
 
+def shift_pixels(height: int, width: int, window: int, shift: Any) -> Array:
+    """For each token of a rolled map, the number of the pixel that it came from."""
+    rows, columns = ((jnp.arange(side) + shift) % side for side in (height, width))
+    return partition((rows[:, None] * width + columns)[None, :, :, None], window)[..., 0]
+
+
 def shift_labels(height: int, width: int, window: int, shift: Any) -> Array:
     """A label for each token of a rolled map. Tokens that came from opposite edges differ."""
     rows, columns = (jnp.arange(side) >= side - shift for side in (height, width))

@@ -71,8 +71,8 @@ def window_attention(
         return linear(mode, attended, attention.projection)
 
     # Only the pixels' numbers are rolled and cut, so that the features are copied once each way.
+    pixel_of_token = windows.shift_pixels(height, width, window, shift)
     numbers = jnp.arange(height * width).reshape(1, height, width, 1)
-    pixel_of_token = windows.partition(jnp.roll(numbers, -shift, (1, 2)), window)
     token_of_pixel = jnp.roll(windows.reassemble(numbers, window, height, width), shift, (1, 2))
     there, back = stored((pixel_of_token.ravel(), token_of_pixel.ravel()))
     tokens = _permuted(x, there, back).reshape(-1, window**2, channels)

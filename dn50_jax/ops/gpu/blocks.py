@@ -190,8 +190,7 @@ def _attend_in_windows(
 ) -> Features:
     (batch, height, width, channels), heads = x.shape, len(attention.bias)
     size = channels // heads
-    rows, columns = ((jnp.arange(side) + shift) % side for side in (height, width))
-    pixels = windows.partition((rows[:, None] * width + columns)[None, :, :, None], window)[..., 0]
+    pixels = windows.shift_pixels(height, width, window, shift)
     layout = kernels.Layout(pixels, windows.shift_labels(height, width, window, shift))
     qkv = jax.tree.map(lambda array: _padded_heads(array, size), affine(attention.qkv, norm))
     projection = affine(attention.projection)
