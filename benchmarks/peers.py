@@ -62,9 +62,10 @@ class FFDNet(torch.nn.Module):
 class Hybrid(torch.nn.Module):
     """spandrel's two networks, joined as ours are."""
 
-    def __init__(self):
+    def __init__(self, restormer=(), nafnet=()):
         super().__init__()
-        self.srhnet, self.srcnet = peer("Restormer"), peer("NAFNet")
+        self.srhnet = peer("Restormer", **dict(restormer))
+        self.srcnet = peer("NAFNet", **dict(nafnet))
         self.beta, self.gamma = (torch.nn.Parameter(torch.ones(1, 3, 1, 1)) for _ in range(2))
 
     def forward(self, x):
@@ -112,16 +113,36 @@ def autocast(precision):
     return torch.autocast(DEVICE, torch.bfloat16, enabled=precision == "bfloat16")
 
 
-def in_pytorch(network, *, channels_last=False, precision="float32", compiled=False):
-    """The network as a function of NHWC arrays."""
+def on_device(network, *, channels_last=False, precision="float32", compiled=False):
+    """The network as a function of tensors that are already placed. It waits for its result."""
     network = placed(network, channels_last=channels_last)
-    # Frozen weights are packed once, which is the fastest way to run them.
-    network = torch.compile(network, options={"freezing": True}) if compiled else network
+    # Frozen weights are packed once, and a CUDA graph launches all kernels with one call.
+    fastest = {"freezing": True, "triton.cudagraphs": DEVICE == "cuda"}
+    network = torch.compile(network, options=fastest) if compiled else network
 
     @torch.inference_mode()
-    def call(images):
+    def call(tensor):
         with autocast(precision):
-            output = network(as_tensor(images, channels_last=channels_last))
-        return output.float().permute(0, 2, 3, 1).cpu().numpy()
+            output = network(tensor)
+        torch.get_device_module(DEVICE).synchronize()
+        return output
 
     return call
+
+
+def as_images(tensor):
+    return tensor.float().permute(0, 2, 3, 1).cpu().numpy()
+
+
+def in_pytorch(network, *, channels_last=False, **settings):
+    """The network as a function of NHWC arrays."""
+    call = on_device(network, channels_last=channels_last, **settings)
+    return lambda images: as_images(call(as_tensor(images, channels_last=channels_last)))
+
+
+def compile_blocks(network):
+    """Compiles each kind of block once, where a whole training step would take many minutes."""
+    torch._dynamo.config.recompile_limit = 64
+    for module in network.modules():
+        if type(module).__name__.endswith("Block"):
+            module.compile(dynamic=False)

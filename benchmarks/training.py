@@ -21,31 +21,33 @@ def random_patches(name):
     return np.random.default_rng(0).integers(0, 256, (BATCH, side, side, 3), np.uint8)
 
 
-def our_program(name, patches, precision):
+def our_program(name, patches, precision, preset=None):
     """The compiled step of `dn50 train`, and a function that takes one."""
     from dn50_jax.data.pipeline import Batch
     from dn50_jax.models import configure
+    from dn50_jax.ops.verdicts import proven_kernels
     from dn50_jax.recipe import Model, Phase, Run, Schedule
     from dn50_jax.sharding import data_mesh, split_batch
     from dn50_jax.training.parameters import by_name
     from dn50_jax.training.step import Stepper
 
-    config, mesh = configure(name.lower()), data_mesh(jax.devices()[:1])
-    phase = Phase(patches.shape[1], BATCH, 100)
+    config, mesh = configure(name.lower(), preset), data_mesh(jax.devices()[:1])
+    phase = Phase(patches.shape[1], count := len(patches), 100)
     run = Run("timed", Model(name.lower()), (phase,), Schedule(1e-4), precision=precision)
-    stepper = Stepper(run, config.declare(), mesh)
+    network = config.declare().set_mode(precision=precision)
+    stepper = Stepper(run, network.set_mode(kernels=proven_kernels(network, training=True)), mesh)
     state = stepper.start(by_name(config.build()), 0)
 
     def arguments():
         batch = split_batch(
-            Batch(patches, np.zeros(BATCH, "f4"), np.zeros((BATCH, 3, 2), "f4")), mesh
+            Batch(patches, np.zeros(count, "f4"), np.zeros((count, 3, 2), "f4")), mesh
         )
         return state, batch, stepper.controls(0, 0), {}
 
     def step():
         nonlocal state
-        state, _ = program(*arguments())
-        return state
+        state, metrics = program(*arguments())
+        return metrics
 
     program = stepper.step.lower(*arguments()).compile()
     return program, step
@@ -56,12 +58,14 @@ def our_step(*given):
     return step, lambda: (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
 
 
-def their_step(name, patches, precision, channels_last):
+def their_step(name, patches, precision, channels_last, compiled=False, **changes):
     import torch
 
-    from benchmarks.peers import DEVICE, as_tensor, autocast, peer, placed
+    from benchmarks.peers import DEVICE, as_tensor, autocast, compile_blocks, peer, placed
 
-    network = placed(peer(name), channels_last=channels_last).train()
+    network = placed(peer(name, **changes), channels_last=channels_last).train()
+    if compiled:
+        compile_blocks(network)
     optimizer = torch.optim.AdamW(network.parameters(), 1e-4, weight_decay=0, fused=True)
 
     def step():

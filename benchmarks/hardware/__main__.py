@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.hardware import report
 from benchmarks.hardware.findings import PASSED, Settings
 from benchmarks.hardware.processes import Process, run_together
-from benchmarks.hardware.workloads import TIMED
+from benchmarks.hardware.workloads import timed_names
 from dn50_jax.console import command_line, log
 from dn50_jax.errors import UserError
 from dn50_jax.runtime import cache_directory, core_count
@@ -86,12 +86,12 @@ def check(options, settings, processes, deadline):
     memory = {} if takes_turns else TRAINERS_MEMORY
     stages = []
     for part in SHARES:
-        has_work = part != "timings" or settings.chosen(TIMED)
+        has_work = part != "timings" or timed_names(settings)
         if not (has_work and part in (options.parts or SHARES)):
             continue
         stages.append(([planned(part, **memory if part == "training" else {})], SHARES[part]))
         if part == "timings" and backend != "tpu":
-            for name in settings.chosen(TIMED):
+            for name in timed_names(settings):
                 stages.append(
                     ([planned(f"torch-{name}", "torch_timings", JAX_PLATFORMS="cpu")], SHARES[part])
                 )

@@ -29,6 +29,18 @@ TIMED = {
     ),
     "swinir": Peer("SwinIR", {"embed_dim": 16, "depths": [2], "num_heads": [2], "window_size": 4}),
 }
+# Its whole training step is timed. That takes minutes to compile, so it has to be asked for.
+STEPPED = {"hybrid": Peer("Hybrid", {part: TIMED[part].tiny for part in ("restormer", "nafnet")})}
+
+
+def timed_names(settings):
+    return settings.chosen(TIMED) + [name for name in STEPPED if name in (settings.networks or ())]
+
+
+def timed_patches(settings):
+    """A batch of the hybrid recipe's first phase."""
+    count, side = (2, 32) if settings.is_rehearsal else (8, 256)
+    return np.random.default_rng(0).integers(0, 256, (count, side, side, 3), np.uint8)
 
 
 def timed_images(settings):
