@@ -12,9 +12,6 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # The tests' programs are small and run once, so compiling is most of their time.
 jax.config.update("jax_disable_most_optimizations", True)
-if jax.__version_info__ < (0, 11):
-    # XLA's older code generator is three times as quick. Later versions refuse the flag.
-    os.environ["XLA_FLAGS"] = os.getenv("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None
