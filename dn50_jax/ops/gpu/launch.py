@@ -62,7 +62,7 @@ def run(
         *arrays,
         *sizes,
         kernel=kernel,
-        out_shape=shapes,
+        out_type=shapes,
         grid=grid,
         name=kernel.__name__,
         compute_capability=None if jax.default_backend() == "gpu" else HOPPER,
