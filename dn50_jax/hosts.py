@@ -9,7 +9,7 @@ import logging
 import os
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,7 +18,6 @@ from jax.experimental import multihost_utils
 from dn50_jax.console import log
 from dn50_jax.errors import UserError
 
-T = TypeVar("T")
 SETTINGS = ("DN50_COORDINATOR", "DN50_PROCESSES", "DN50_PROCESS")
 # EX_IOERR, for a transient fault: a bucket, the network or another host failed, so a restart may
 # succeed.
@@ -88,7 +87,7 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
-def own_share(items: Sequence[T]) -> Sequence[T]:
+def own_share[T](items: Sequence[T]) -> Sequence[T]:
     return items[jax.process_index() :: jax.process_count()]
 
 
@@ -112,7 +111,7 @@ def gather_shares(results: Sequence[Any]) -> list[Any]:
     return [shares[n % len(shares)][n // len(shares)] for n in range(sum(map(len, shares)))]
 
 
-def together(work: Callable[[], T]) -> T:
+def together[T](work: Callable[[], T]) -> T:
     """Runs `work` on every process. If it fails on one, it fails on all, with that message."""
     try:
         result = work()
@@ -129,7 +128,7 @@ def on_leader(work: Callable[[], object]) -> None:
     together(work if is_leader() else lambda: None)
 
 
-def ask_leader(question: Callable[[], T]) -> T:
+def ask_leader[T](question: Callable[[], T]) -> T:
     """Runs `question` on the leader, and gives every process its JSON-serialisable answer.
 
     If each host looked for itself, a shared disk might show some of them an older state.

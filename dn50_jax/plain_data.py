@@ -5,26 +5,25 @@ import contextlib
 import dataclasses
 import json
 from collections.abc import Iterator
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import pydantic
 
 from dn50_jax.errors import UserError
 
-T = TypeVar("T")
 Location = tuple[str | int, ...]
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
 @dataclass_transform(frozen_default=True)
-def record(cls: type[T]) -> type[T]:
+def record[T](cls: type[T]) -> type[T]:
     """Makes a class a frozen dataclass, for which `from_plain` refuses unknown fields."""
     config = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False)
     return pydantic.with_config(config)(dataclasses.dataclass(frozen=True)(cls))
 
 
-def from_plain(kind: type[T], plain: Any, subject: str) -> T:
+def from_plain[T](kind: type[T], plain: Any, subject: str) -> T:
     """Builds a dataclass from dicts and lists. An error names `subject` and the field."""
     try:
         return pydantic.TypeAdapter(kind).validate_python(plain)

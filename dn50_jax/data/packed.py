@@ -106,7 +106,7 @@ def read_index(folder: Path) -> dict[str, list[Any] | None]:
     try:
         index = json.loads((folder / INDEX_NAME).read_bytes())
         version, contents = index["format_version"], index["shards"]
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise UserError(f"{folder / INDEX_NAME} is not the index of packed data") from None
     if version > PACK_VERSION:
         raise UserError(f"{folder} has format {version}; upgrade dn50_jax")

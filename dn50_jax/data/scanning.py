@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
 
 from dn50_jax.console import log
 from dn50_jax.data.listing import LIST_SUFFIX, read_list
@@ -15,9 +14,6 @@ from dn50_jax.errors import UserError
 from dn50_jax.files import as_path, is_remote
 from dn50_jax.images import images_at
 from dn50_jax.runtime import core_count
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 MAX_NAMED_PROBLEMS = 10
 # Threads hide the latency of a network file system. Each task has many files, to cut overhead.
@@ -45,7 +41,7 @@ def scan(location: str, within: tuple[Path, ...] = ()) -> list[StoredImage]:
     return _measured({f"{root.parent.name}/{path.name}": root}, path)
 
 
-def map_in_threads(
+def map_in_threads[Item, Result](
     function: Callable[[Item], Result],
     items: Sequence[Item],
     *,

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from fractions import Fraction
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,6 @@ THREADS = 2
 # A batch that needs more scratch memory than this does not run beside another such batch.
 PAIRED_BYTES = 2**29
 
-Label = TypeVar("Label")
-
 
 class Tile(NamedTuple):
     runner: Runner
@@ -32,7 +30,7 @@ class Tile(NamedTuple):
     cut: Callable[[], np.ndarray]
 
 
-def run_in_batches(
+def run_in_batches[Label](
     items: Iterable[tuple[Label, Tile | None]],
 ) -> Iterator[tuple[Label, np.ndarray | UserError | None]]:
     """Yields each label with its denoised tile or its error, in order.

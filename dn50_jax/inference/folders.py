@@ -39,9 +39,7 @@ class Event:
     outcome: Result | BaseException | None = None
 
 
-def denoise_files(
-    denoiser: Denoiser, transfers: Sequence[Transfer]
-) -> Generator[Transfer, None, None]:
+def denoise_files(denoiser: Denoiser, transfers: Sequence[Transfer]) -> Generator[Transfer]:
     """Yields each transfer that succeeded, once its file is written."""
     reader = _Reader()
     with progress_bar() as bar:

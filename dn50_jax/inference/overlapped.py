@@ -4,13 +4,9 @@ import collections
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Loaded = TypeVar("Loaded")
 
 
-def one_ahead(
+def one_ahead[Item, Loaded](
     work: Callable[[Item], Loaded], items: Iterable[Item]
 ) -> Iterator[tuple[Item, Future[Loaded]]]:
     """Yields each item with the future result of `work`, which runs in a thread, one item ahead.
@@ -26,7 +22,7 @@ def one_ahead(
         yield from queue
 
 
-def in_background(items: Iterable[Item], stop: Callable[[], None]) -> Generator[Item, None, None]:
+def in_background[Item](items: Iterable[Item], stop: Callable[[], None]) -> Generator[Item]:
     """Produces each item in a thread, while the caller is using the previous one."""
     iterator = iter(items)
     with ThreadPoolExecutor(1) as pool:
@@ -40,5 +36,5 @@ def in_background(items: Iterable[Item], stop: Callable[[], None]) -> Generator[
             raise
 
 
-def _take_one(iterator: Iterator[Item]) -> list[Item]:
+def _take_one[Item](iterator: Iterator[Item]) -> list[Item]:
     return list(itertools.islice(iterator, 1))

@@ -6,14 +6,12 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path, PurePath
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from dn50_jax.console import NOTE, log
 from dn50_jax.errors import UserError
 from dn50_jax.images import images_at
 from dn50_jax.inference.protocols import PROTOCOLS, Protocol
-
-File = TypeVar("File")
 
 # The challenge's test inputs are called NAMEnoise50.png.
 _NOISE_TAG = re.compile(r"[-_]?noise\d+$")
@@ -76,7 +74,7 @@ def pair_results(clean: Path, results: Path) -> dict[Path, Path]:
     raise _nothing_pairs(clean, results)
 
 
-def match_names(
+def match_names[File](
     clean: Mapping[Path, File],
     noisy: Mapping[Path, File],
     is_same: Callable[[File, File], bool] = os.path.samefile,  # type: ignore[assignment]

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import statistics
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,7 +20,6 @@ from dn50_jax.pixels import as_array, as_samples, bands, is_float, is_grey, spli
 from dn50_jax.value_range import ValueRange, find_range, full_range
 
 Kind = Literal["white", "real", "none"]
-T = TypeVar("T")
 SURVEYED_PLANES = 8
 
 
@@ -121,7 +120,7 @@ def prepare(noisy: Noisy, abilities: Abilities) -> Prepared:
     return Prepared(original, samples, used, stretched, tint, gaps, noise, given, scale)
 
 
-def surveyed(planes: Sequence[T]) -> Sequence[T]:
+def surveyed[T](planes: Sequence[T]) -> Sequence[T]:
     """The few evenly spaced planes that `find_real_share` needs to see."""
     return planes[:: math.ceil(len(planes) / SURVEYED_PLANES)]
 

@@ -58,7 +58,7 @@ class Protocol:
         else:
             try:
                 pixels = np.atleast_3d(as_pixels(np.load(path)))
-            except (ValueError, EOFError):
+            except ValueError, EOFError:
                 raise UserError(f"{path} is not a NumPy array of pixels; write it again") from None
         color, _ = split_alpha(self.crop(pixels))
         if is_float(color.dtype) and not np.isfinite(color).all():

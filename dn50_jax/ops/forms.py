@@ -6,13 +6,10 @@ import importlib.util
 import os
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple
 
 from dn50_jax.errors import UserError
 from dn50_jax.ops.mode import Mode
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
 class Call(NamedTuple):
@@ -70,7 +67,7 @@ def _packages(mode: Mode, call: Call) -> tuple[str, ...]:
     return ("gpu", "xla") if call.op.has_kernel and _may_fuse(mode, call) else ("xla",)
 
 
-class Op(Generic[Arguments, Result]):
+class Op[**Arguments, Result]:
     """Decorates a reference form. A call runs the best form that the mode's backend has."""
 
     # Whether `gpu/` has a form of it, which is known without importing Triton.
@@ -96,7 +93,7 @@ class Op(Generic[Arguments, Result]):
         return self.name
 
 
-class FusedOp(Op[Arguments, Result]):
+class FusedOp[**Arguments, Result](Op[Arguments, Result]):
     """Decorates the reference form of an op that has a fused kernel."""
 
     has_kernel = True

@@ -174,7 +174,7 @@ class Checkpoints:
 def _explaining_damage(folder: epath.Path) -> Iterator[None]:
     try:
         yield
-    except (MemoryError, PermissionError):
+    except MemoryError, PermissionError:
         raise
     # Orbax and TensorStore raise errors of many kinds, and among them plain Exceptions.
     except Exception as error:

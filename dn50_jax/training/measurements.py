@@ -48,7 +48,7 @@ def read_measurements(workdir: Path) -> Measurements:
         return Measurements()
     try:
         stored = dict(json.loads(path.read_bytes()))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise UserError(f"{path} is damaged; delete it, and it is measured again") from None
     if stored.get("format_version") != MEASUREMENTS_VERSION:
         raise UserError(f"{path} has a newer format; upgrade dn50_jax")

@@ -129,6 +129,6 @@ def _takes(recipe: Recipe, changes: Sequence[_Change]) -> bool:
         for change in changes:
             _set(plain, change.places, change.value)
         from_plain(Recipe, plain, "recipe")
-    except (UserError, LookupError, TypeError):
+    except UserError, LookupError, TypeError:
         return False
     return True

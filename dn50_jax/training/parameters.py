@@ -1,13 +1,12 @@
 """A module's parameters as a flat dict, which is how the trainer selects and stores them."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from flax import nnx
 from jaxtyping import Array
 
 Parameters = dict[str, Array]
-Module = TypeVar("Module", bound=nnx.Module)
 
 
 def by_name(module: nnx.Module) -> Parameters:
@@ -16,7 +15,7 @@ def by_name(module: nnx.Module) -> Parameters:
     return {_dotted(path): variable.get_value() for path, variable in variables}
 
 
-def with_parameters(module: Module, parameters: Mapping[str, Array]) -> Module:
+def with_parameters[Module: nnx.Module](module: Module, parameters: Mapping[str, Array]) -> Module:
     """A copy of the module that holds these values."""
     graph, state = nnx.split(module)
     filled = nnx.map_state(lambda path, own: own.replace(parameters[_dotted(path)]), state)

@@ -4,7 +4,6 @@ import contextlib
 import tempfile
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import TypeVar
 
 import jax
 
@@ -12,14 +11,11 @@ from dn50_jax import hosts
 from dn50_jax.console import log
 from dn50_jax.files import write_atomically
 
-T = TypeVar("T")
 # The first steps compile the program and fill the loader's buffers.
 WARMUP_STEPS = 3
 
 
-def profiled(
-    batches: Iterator[T], steps: int, steps_left: int, folder: Path
-) -> Generator[T, None, None]:
+def profiled[T](batches: Iterator[T], steps: int, steps_left: int, folder: Path) -> Generator[T]:
     """Yields the batches, and profiles all that happens while `steps` of them are used."""
     first = max(0, min(WARMUP_STEPS, steps_left - steps))
     with contextlib.ExitStack() as recording:

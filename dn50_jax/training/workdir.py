@@ -101,7 +101,7 @@ def _lock(workdir: Path, held: contextlib.ExitStack) -> None:
             held.enter_context(filelock.FileLock(workdir / ".lock", blocking=False))
             for folder in (workdir, *workdir.glob("runs/*")):
                 remove_partial_files(folder)
-    except (filelock.Timeout, BlockingIOError):
+    except filelock.Timeout, BlockingIOError:
         raise UserError(
             f"another process is training in {workdir}; use another --workdir"
         ) from None

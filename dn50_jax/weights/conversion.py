@@ -105,7 +105,7 @@ def _recognize(kind: type[Config], state: StateDict, subject: str) -> Config | N
         problem = f"the tensors do not fit; missing: {error.args[0]}"
     except UserError as error:
         problem = str(error)
-    except (IndexError, ValueError, ZeroDivisionError):
+    except IndexError, ValueError, ZeroDivisionError:
         problem = "the tensors' shapes contradict each other"
     name = next(name for name, other in ARCHITECTURES.items() if other is kind)
     raise UserError(f"{subject}, read as {name}: {problem}")

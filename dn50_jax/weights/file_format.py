@@ -122,7 +122,7 @@ def _read_description(text: str, subject: str) -> _Description:
     try:
         plain = json.loads(text)
         is_newer = plain["format_version"] > FORMAT_VERSION
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise UserError(f"{subject}: its description is damaged; export it again") from None
     if is_newer:
         raise UserError(f"{subject} has format {plain['format_version']}; upgrade dn50_jax")

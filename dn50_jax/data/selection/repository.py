@@ -40,7 +40,7 @@ def read_settings(encoder: str, name: str) -> dict[str, Any]:
     path = find_file(encoder, name)
     try:
         return dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise UserError(f"{path} is not a JSON object; copy it again") from None
 
 

@@ -4,7 +4,7 @@ import collections
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,8 +16,6 @@ from dn50_jax.data.selection.encoder import BATCH
 from dn50_jax.data.stored import StoredImage
 from dn50_jax.errors import UserError
 from dn50_jax.runtime import core_count
-
-T = TypeVar("T")
 
 # Each thread holds several float64 copies of a picture, so memory limits their number.
 THREADS = min(core_count(), 8)
@@ -56,7 +54,7 @@ def survey(
     }
 
 
-def read_each(
+def read_each[T](
     images: Mapping[int, StoredImage], work: Callable[[np.ndarray], T]
 ) -> Iterator[tuple[int, T]]:
     """Runs `work` on each picture's pixels, in order. Unreadable ones are reported and skipped."""

@@ -27,7 +27,7 @@ def to_stablehlo(denoiser: Denoiser, size: tuple[int, int] | None = None) -> jax
     arguments = jax.ShapeDtypeStruct(shape, jnp.float32), jax.ShapeDtypeStruct((), jnp.float32)
     try:
         return jax.export.export(jax.jit(denoise), platforms=PLATFORMS)(*arguments)
-    except (jax.errors.InconclusiveDimensionOperation, TypeError, ValueError, IndexError):
+    except jax.errors.InconclusiveDimensionOperation, TypeError, ValueError, IndexError:
         if size:
             raise
         raise UserError("this network's program depends on the size; add --size 512x512") from None

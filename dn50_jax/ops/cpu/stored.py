@@ -1,17 +1,15 @@
 """Tells XLA's CPU backend which values to store, and which to work out where they are used."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Array
 
-Tree = TypeVar("Tree")
-
 
 @jax.custom_vjp
-def stored(arrays: Tree) -> Tree:
+def stored[Tree](arrays: Tree) -> Tree:
     """The same values, written out before they are read. So are their gradients.
 
     A loop runs up to eight times slower if XLA merges a dynamic slice or a padding into it.

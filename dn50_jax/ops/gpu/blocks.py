@@ -5,7 +5,7 @@ A form returns None for arguments that its kernels do not cover, and XLA's then 
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,10 +28,8 @@ from dn50_jax.ops.windows import Windows
 from dn50_jax.ops.xla.channel_attention import attention_matrix
 from dn50_jax.ops.xla.products import aligned
 
-Result = TypeVar("Result")
 
-
-def _half_block(form: Callable[..., Result]) -> Callable[..., Result]:
+def _half_block[Result](form: Callable[..., Result]) -> Callable[..., Result]:
     """Gives a form its input in the mode's precision, and has the backward pass run it again.
 
     That moves fewer bytes than storing the wide maps and the folded weights would.
