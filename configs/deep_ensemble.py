@@ -37,7 +37,7 @@ def run(name, architecture, phases, **changes):
     )
 
 
-GROWING = tuple(map(Phase, (128, 160, 192, 256, 320, 384), BATCHES, STEPS))
+GROWING = tuple(map(Phase, (128, 160, 192, 256, 320, 384), BATCHES, STEPS, strict=True))
 members = (
     run("mamba", "mambairv2", (Phase(128, 2, 150_000), Phase(160, 1, 150_000))),
     run("xformer", "xformer", GROWING),
@@ -46,7 +46,7 @@ members = (
 ensemble = run(
     "ensemble",
     "deep_ensemble",
-    map(Phase, (160, 192, 256, 320, 384, 448), BATCHES, STEPS),
+    map(Phase, (160, 192, 256, 320, 384, 448), BATCHES, STEPS, strict=True),
     parts={member.name: member.name for member in members},
     trainable=("fuser.*",),
     objective=Supervised(((Loss("l1"), Loss("l2"), Loss("high_frequency")),)),

@@ -29,7 +29,7 @@ class NoisyImage(StoredImage):
     @classmethod
     def of(cls, noisy: StoredImage, clean: StoredImage | None = None) -> Self:
         sizes = [(image.height, image.width) for image in (noisy, clean or noisy)]
-        height, width = map(min, *sizes)
+        height, width = map(min, *sizes, strict=True)
         return cls(noisy.name, height, width, noisy, clean)
 
     @property

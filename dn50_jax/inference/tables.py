@@ -161,4 +161,4 @@ def _aligned(rows: list[list[str]], escape: Callable[[str], str]) -> list[list[s
     """Escapes and pads the cells, so that the table reads well as plain text too."""
     escaped = [list(map(escape, row)) for row in rows]
     first, *widths = (max(map(len, cells)) for cells in zip(*escaped, strict=True))
-    return [[row[0].ljust(first), *map(str.rjust, row[1:], widths)] for row in escaped]
+    return [[row[0].ljust(first), *map(str.rjust, row[1:], widths, strict=True)] for row in escaped]

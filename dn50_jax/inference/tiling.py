@@ -95,7 +95,7 @@ class Grid:
         return rows, columns
 
     def tiles(self, height: int, width: int) -> list[tuple[Span, Span]]:
-        axes = map(self._spans, (height, width), self.tile_shape(height, width))
+        axes = map(self._spans, (height, width), self.tile_shape(height, width), strict=True)
         return list(itertools.product(next(axes), next(axes)))
 
     def _work(self, height: int, width: int) -> int:

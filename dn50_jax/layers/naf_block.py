@@ -82,11 +82,11 @@ class NAFShape(Layer):
         if len(decoder_blocks) != len(levels):
             raise ValueError("the encoder and the decoder need as many levels as each other")
         self.intro, self.ending = Conv(channels, width, 3), Conv(width, channels, 3)
-        self.encoders = nnx.List(list(map(stage, levels, encoder_blocks)))
+        self.encoders = nnx.List(list(map(stage, levels, encoder_blocks, strict=True)))
         self.downs = nnx.List([Conv(width << n, 2 * width << n, 2, stride=2) for n in levels])
         self.middle_blks = stage(len(levels), middle_blocks)
         self.ups = nnx.List([ShuffleUp(2 * width << n) for n in reversed(levels)])
-        self.decoders = nnx.List(list(map(stage, reversed(levels), decoder_blocks)))
+        self.decoders = nnx.List(list(map(stage, reversed(levels), decoder_blocks, strict=True)))
 
     def __call__(self, x: Features, *conditions: Array) -> Features:
         x, skips = self.intro(x), []

@@ -76,7 +76,7 @@ class Validator:
         images = from_unit(denoised.copy(), self._clean.dtype)
         # PSNR is capped at that of rounding error, or one blank crop would dominate the mean.
         ceiling = 10 * math.log10(12 * np.iinfo(self._clean.dtype).max ** 2)
-        return float(np.minimum(list(map(psnr, images, self._clean)), ceiling).mean())
+        return float(np.minimum(list(map(psnr, images, self._clean, strict=True)), ceiling).mean())
 
 
 class NoisyValidator(Validator):

@@ -48,7 +48,7 @@ def _by_resolution(images: Sequence[StoredImage], min_side: int) -> list[Verdict
             "lower the selection's minimum side, or give larger images"
         )
     fates = (Fate.SMALL if side < min_side else Fate.KEPT for side in sides)
-    return list(map(Verdict, images, fates))
+    return list(map(Verdict, images, fates, strict=True))
 
 
 def _by_quality(verdicts: list[Verdict], best_share: float, pause: Pause) -> None:

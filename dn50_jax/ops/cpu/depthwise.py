@@ -58,7 +58,7 @@ def _backward(padding: int, operands: tuple[Array, Array], cotangent: Array) -> 
     sums = jax.lax.reduce(
         [(shift * cotangent).reshape(runs) for shift in _shifts(x, size, padding)],
         [0.0] * size**2,
-        lambda first, second: list(map(operator.add, first, second)),
+        lambda first, second: list(map(operator.add, first, second, strict=True)),
         (1,),
     )
     x_gradient = _weighted_sum(_shifts(cotangent, size, size - 1 - padding)[::-1], kernel)

@@ -87,9 +87,12 @@ def _vectorized(
 
     if Shared(True) in is_mapped:  # type: ignore[arg-type]
         # Mapped weights leave nothing to share, so each gets a launch of its own.
-        results = jax.lax.map(lambda row: call(*row), list(map(stacked, operands, is_mapped)))
+        results = jax.lax.map(
+            lambda row: call(*row), list(map(stacked, operands, is_mapped, strict=True))
+        )
     else:
         results = [
-            y.reshape(count, -1, *y.shape[1:]) for y in call(*map(joined, operands, is_mapped))
+            y.reshape(count, -1, *y.shape[1:])
+            for y in call(*map(joined, operands, is_mapped, strict=True))
         ]
     return results, [True] * len(results)

@@ -33,7 +33,7 @@ def is_patchwise(x: Features, kernel: Array, geometry: Geometry) -> bool:
 def split(weights: Weights, parts: int) -> list[Weights]:
     """The layers that each give one part of the output."""
     biases = [None] * parts if weights.bias is None else jnp.split(weights.bias, parts)
-    return list(map(Weights, jnp.split(weights.kernel, parts, axis=-1), biases))
+    return list(map(Weights, jnp.split(weights.kernel, parts, axis=-1), biases, strict=True))
 
 
 def split_expansion(expansion: Expansion, parts: int) -> list[tuple[Weights, Weights]]:

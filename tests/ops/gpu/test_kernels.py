@@ -106,7 +106,7 @@ def outputs_and_gradients(function, arrays):
     def weighted(arrays):
         outputs = jax.tree.leaves(function(*arrays))
         cotangents = (np.random.default_rng(1).standard_normal(y.shape) for y in outputs)
-        return sum(map(jnp.vdot, outputs, cotangents)), outputs
+        return sum(map(jnp.vdot, outputs, cotangents, strict=True)), outputs
 
     return jax.tree.leaves(jax.jit(jax.grad(weighted, has_aux=True))(arrays))
 
