@@ -16,7 +16,7 @@ SSIM_K1, SSIM_K2 = 0.01, 0.03
 BAND_ROWS = 64
 
 # The pixel values that stand for black and white.
-Range = tuple[float, float] | None
+type Range = tuple[float, float] | None
 
 
 def _prepare(

@@ -11,7 +11,7 @@ import pydantic
 
 from dn50_jax.errors import UserError
 
-Location = tuple[str | int, ...]
+type Location = tuple[str | int, ...]
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 

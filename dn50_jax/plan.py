@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from dn50_jax.plain_data import record
 
-Sigma = Annotated[float, Field(ge=0, le=255)]
+type Sigma = Annotated[float, Field(ge=0, le=255)]
 
 
 @record

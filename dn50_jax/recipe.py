@@ -14,9 +14,9 @@ __all__ = [
     "Source", "Supervised", "Tiling",
 ]  # fmt: skip
 
-Name = Annotated[str, Field(pattern=r"^[A-Za-z][\w-]*$")]
-Share = Annotated[float, Field(ge=0, le=1)]
-Decay = Annotated[float, Field(ge=0, lt=1)]
+type Name = Annotated[str, Field(pattern=r"^[A-Za-z][\w-]*$")]
+type Share = Annotated[float, Field(ge=0, le=1)]
+type Decay = Annotated[float, Field(ge=0, lt=1)]
 
 
 @record

@@ -72,7 +72,7 @@ class ValueRange(NamedTuple):
         """The factor that turns a σ as users state it into the σ of the stretched picture."""
         return self._stated_span(dtype) / self.span
 
-    def widened(self, factor: float, dtype: DTypeLike) -> "ValueRange":
+    def widened(self, factor: float, dtype: DTypeLike) -> ValueRange:
         """This range made `factor` times as wide, but no wider than the type's full range."""
         if factor <= 1 or (most := self.sigma_scale(dtype)) <= 1:
             return self

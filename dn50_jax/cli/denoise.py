@@ -99,9 +99,7 @@ def denoise(
         _save_each(denoiser, transfers)
 
 
-def _submit(
-    denoiser: "Denoiser", entries: list["Transfer"], output: Path, *, extra_data: bool
-) -> None:
+def _submit(denoiser: Denoiser, entries: list[Transfer], output: Path, *, extra_data: bool) -> None:
     from dn50_jax.inference.own_results import remember
     from dn50_jax.inference.submission import write_submission
 
@@ -112,7 +110,7 @@ def _submit(
     print(printable(str(output)))
 
 
-def _save_each(denoiser: "Denoiser", transfers: list["Transfer"]) -> None:
+def _save_each(denoiser: Denoiser, transfers: list[Transfer]) -> None:
     from dn50_jax.inference.folders import denoise_files
     from dn50_jax.inference.own_results import remember
 

@@ -120,14 +120,14 @@ def evaluate(
         write_atomically(report, render_report(outcomes))
 
 
-def _print_score(outcome: "Outcome", *, names_set: bool) -> None:
+def _print_score(outcome: Outcome, *, names_set: bool) -> None:
     """Prints a score as soon as it is known, since a whole table can take hours."""
     scores = f"PSNR {outcome.mean('psnr'):.3f} dB, SSIM {outcome.mean('ssim'):.4f}"
     place = f" on {outcome.benchmark.heading}" if names_set else ""
     print(printable(f"{outcome.method}: {scores}{place} ({outcome.settings})"), flush=True)
 
 
-def _print_conditions(outcome: "Outcome") -> None:
+def _print_conditions(outcome: Outcome) -> None:
     noisy = "" if outcome.is_from_files else f"; noisy PSNR {outcome.mean('noisy_psnr'):.2f} dB"
     print(printable(f"{outcome.conditions}{noisy}"))
 

@@ -16,7 +16,7 @@ CHUNK_BYTES = 2**20
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError)
 
 # An archive member's name, size in bytes, and content.
-_Member = tuple[str, int, IO[bytes]]
+type _Member = tuple[str, int, IO[bytes]]
 
 
 def unpack(archive: Path, folder: Path) -> list[str]:

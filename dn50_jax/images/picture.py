@@ -34,7 +34,7 @@ class Metadata:
     lost: tuple[str, ...] = ()
 
     @classmethod
-    def from_info(cls, format: Format, info: dict[Any, Any], **fields: Any) -> "Metadata":
+    def from_info(cls, format: Format, info: dict[Any, Any], **fields: Any) -> Metadata:
         """Builds metadata from the `info` that Pillow and its plug-ins give an image."""
         exif = (info.get("exif") or b"").removeprefix(EXIF_PREFIX)
         dpi = info.get("dpi")
@@ -68,7 +68,7 @@ class Picture:
     pixels: np.ndarray
     metadata: Metadata = Metadata()
 
-    def with_pixels(self, pixels: np.ndarray) -> "Picture":
+    def with_pixels(self, pixels: np.ndarray) -> Picture:
         return Picture(pixels, self.metadata)
 
     def squeezed(self) -> np.ndarray:

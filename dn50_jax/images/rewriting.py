@@ -34,7 +34,7 @@ OBSOLETE_TAGS = (
 )  # fmt: skip
 CLASSIC_BYTES = 2**32
 # The offset and length of each strip or tile.
-Segments = list[tuple[int, int]]
+type Segments = list[tuple[int, int]]
 
 
 def remarks_on(planes: Sequence[Plane]) -> list[str]:

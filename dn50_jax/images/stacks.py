@@ -17,7 +17,7 @@ from dn50_jax.errors import UserError
 from dn50_jax.images import ome
 from dn50_jax.images.formats import RAW_ADVICE, check_size
 
-Page = TiffPage | TiffFrame
+type Page = TiffPage | TiffFrame
 
 GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.PALETTE)
 JPEG_CODECS = (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)

@@ -15,7 +15,7 @@ from dn50_jax.inference.destinations import Transfer
 # removed, the file is copied instead.
 ENCODING_ERROR = 1.0
 
-NextResult = Callable[[], tuple[Noisy, Result]]
+type NextResult = Callable[[], tuple[Noisy, Result]]
 
 
 class Job(abc.ABC):

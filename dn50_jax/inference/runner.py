@@ -17,7 +17,7 @@ from dn50_jax.ops.verdicts import proven_kernels
 from dn50_jax.sharding import COPIED, SPLIT, copy_to_all, data_mesh, on_each_device, split_batch
 
 # A tile's height, width and channels.
-Shape = tuple[int, int, int]
+type Shape = tuple[int, int, int]
 
 
 class Program(NamedTuple):

@@ -19,7 +19,7 @@ class Summary(NamedTuple):
     warnings: list[str]
 
     @classmethod
-    def of(cls, result: Result) -> "Summary":
+    def of(cls, result: Result) -> Summary:
         removed = result.removed * result.unit
         return cls(result.kind, result.sigma, removed, result.pixels.dtype, result.warnings)
 

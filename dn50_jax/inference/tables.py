@@ -32,7 +32,7 @@ _LATEX_SIGNS = str.maketrans(
 # Matches where a spreadsheet would start a formula. In many locales it splits cells at semicolons.
 _FORMULA_START = re.compile(r"(^|;)(?=[\s\"]*[-=+@＝＋－＠])")
 
-_Reader = Callable[[Outcome], float | None]
+type _Reader = Callable[[Outcome], float | None]
 
 
 class _Table(NamedTuple):

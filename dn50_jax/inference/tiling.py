@@ -42,7 +42,7 @@ class Grid:
     may_grow: bool = False
 
     @classmethod
-    def resolve(cls, tiling: Tiling, preferred_size: int | None) -> "Grid":
+    def resolve(cls, tiling: Tiling, preferred_size: int | None) -> Grid:
         size = (preferred_size or DEFAULT_TILE) if tiling.size is None else tiling.size
         overlap = DEFAULT_OVERLAP if tiling.overlap is None else tiling.overlap
         if tiling.size is None or tiling.overlap is None:
@@ -60,7 +60,7 @@ class Grid:
         spacing = f"stride {self.stride}" if self.stride else f"overlap {self.overlap}"
         return f"tiles of {sizes}, {spacing}, {self.blend}" if self.size else "whole images"
 
-    def for_image(self, height: int, width: int) -> "Grid":
+    def for_image(self, height: int, width: int) -> Grid:
         """This grid with the one tile size and overlap that an image of this size gets."""
         size, overlap = self.size, self.overlap
         if self.fallbacks and size > (shorter := min(height, width)):

@@ -66,7 +66,7 @@ class Conv(Affine):
         self.geometry = Geometry(padding, stride, dilation)
 
     @classmethod
-    def depthwise(cls, width: int, size: int = 3, *, bias: bool = True) -> "Conv":
+    def depthwise(cls, width: int, size: int = 3, *, bias: bool = True) -> Conv:
         return cls(width, width, size, groups=width, bias=bias)
 
     def __call__(self, x: Features) -> Features:

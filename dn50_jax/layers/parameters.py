@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-Shape = tuple[int, ...]
-Initializer = Callable[[np.random.Generator, Shape], np.ndarray]
+type Shape = tuple[int, ...]
+type Initializer = Callable[[np.random.Generator, Shape], np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Uniform:
     high: float
 
     @classmethod
-    def for_fan_in(cls, fan_in: int, gain: float = 1.0) -> "Uniform":
+    def for_fan_in(cls, fan_in: int, gain: float = 1.0) -> Uniform:
         """PyTorch's default for convolutions and linear layers."""
         bound = gain / math.sqrt(fan_in)
         return cls(-bound, bound)

@@ -34,7 +34,7 @@ class AKDTConfig(RestormerShapeConfig):
     def block(self, width: int, level: int) -> Layer:
         return Block(self, width, self.heads[level])
 
-    def declare(self) -> "AKDT":
+    def declare(self) -> AKDT:
         return AKDT(self)
 
 

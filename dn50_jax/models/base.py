@@ -16,11 +16,11 @@ from dn50_jax.layers.remat import choose_blocks, recomputing_the_rest
 from dn50_jax.layers.resample import pad_to_multiple
 from dn50_jax.models.shapes import Shapes, grey_or_rgb
 
-Images = Float[Array, "batch height width channels"]
+type Images = Float[Array, "batch height width channels"]
 # Each image's σ, divided by 255 to match the images' range of 0 to 1.
-Levels = Float[Array, "batch"]
+type Levels = Float[Array, "batch"]
 
-Key = Array | None
+type Key = Array | None
 
 CHALLENGE_SIGMA = 50.0
 
@@ -79,11 +79,11 @@ class Config:
         """The config of a PyTorch state dict, or None if it belongs to another network."""
         return None
 
-    def declare(self) -> "Network":
+    def declare(self) -> Network:
         """The network, with shapes in place of its parameters."""
         raise NotImplementedError
 
-    def build(self, seed: int = 0) -> "Network":
+    def build(self, seed: int = 0) -> Network:
         """The network, freshly initialised."""
         network = self.declare()
         initialize(network, seed)

@@ -49,7 +49,7 @@ class DeepEnsembleConfig(Config):
             )
         return None
 
-    def declare(self) -> "DeepEnsemble":
+    def declare(self) -> DeepEnsemble:
         return DeepEnsemble(self)
 
 

@@ -41,7 +41,7 @@ class DnCNNConfig(Config):
             batch_norm="model.3.running_var" in shapes,
         )
 
-    def declare(self) -> "DnCNN":
+    def declare(self) -> DnCNN:
         return DnCNN(self)
 
 

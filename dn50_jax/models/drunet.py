@@ -41,7 +41,7 @@ class DRUNetConfig(Config):
             blocks=shapes.count("m_body"),
         )
 
-    def declare(self) -> "DRUNet":
+    def declare(self) -> DRUNet:
         return DRUNet(self)
 
 

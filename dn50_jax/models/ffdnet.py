@@ -41,7 +41,7 @@ class FFDNetConfig(Config):
             layers=(shapes.count("model") + 1) // 2,
         )
 
-    def declare(self) -> "FFDNet":
+    def declare(self) -> FFDNet:
         return FFDNet(self)
 
 

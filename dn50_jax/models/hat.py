@@ -58,7 +58,7 @@ class HATConfig(SwinShapeConfig):
             head_width=shapes.outputs(head) if shapes.has(head) else None,
         )
 
-    def declare(self) -> "HAT":
+    def declare(self) -> HAT:
         return HAT(self)
 
 

@@ -51,7 +51,7 @@ class HNNFormerConfig(Config):
             window=(round(rows**0.5) + 1) // 2,
         )
 
-    def declare(self) -> "HNNFormer":
+    def declare(self) -> HNNFormer:
         return HNNFormer(self)
 
 

@@ -31,7 +31,7 @@ class HybridConfig(Config):
             return cls(channels=transformer.channels, transformer=transformer, detail=detail)
         return None
 
-    def declare(self) -> "Hybrid":
+    def declare(self) -> Hybrid:
         return Hybrid(self)
 
 

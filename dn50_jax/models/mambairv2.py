@@ -66,7 +66,7 @@ class MambaIRv2Config(SwinShapeConfig):
             kernel=layer["convffn1.dwconv.depthwise_conv.0.weight"][-1],
         )
 
-    def declare(self) -> "MambaIRv2":
+    def declare(self) -> MambaIRv2:
         return MambaIRv2(self)
 
 

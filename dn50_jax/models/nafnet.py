@@ -63,7 +63,7 @@ class NAFNetConfig(NAFShapeConfig):
         is_nafnet = shapes.has("intro") and shapes.find(".sca.1.weight")
         return cls(**cls.read_sizes(shapes)) if is_nafnet else None
 
-    def declare(self) -> "NAFNet":
+    def declare(self) -> NAFNet:
         return NAFNet(self)
 
 

@@ -47,7 +47,7 @@ class OptDenoiserConfig(Config):
             blocks=(*blocks, deepest),
         )
 
-    def declare(self) -> "OptDenoiser":
+    def declare(self) -> OptDenoiser:
         return OptDenoiser(self)
 
 

@@ -57,7 +57,7 @@ class OptiMalDiffConfig(NAFShapeConfig):
             diffusion_width=shapes.outputs("diffusion_module.eps_model.down1.0"),
         )
 
-    def declare(self) -> "OptiMalDiff":
+    def declare(self) -> OptiMalDiff:
         return OptiMalDiff(self)
 
 

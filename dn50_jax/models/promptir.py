@@ -48,14 +48,14 @@ class PromptShapeConfig(RestormerShapeConfig):
         }
         return RestormerShapeConfig.read_sizes(shapes) | prompts
 
-    def prompt(self, level: int, inputs: int) -> "Prompt":
+    def prompt(self, level: int, inputs: int) -> Prompt:
         sizes = self.prompt_widths[level - 1], self.prompt_sides[level - 1], self.prompt_components
         return self.make_prompt(inputs, *sizes)
 
-    def make_prompt(self, inputs: int, width: int, side: int, components: int) -> "Prompt":
+    def make_prompt(self, inputs: int, width: int, side: int, components: int) -> Prompt:
         raise NotImplementedError
 
-    def declare(self) -> "PromptShape":
+    def declare(self) -> PromptShape:
         return PromptShape(self)
 
 
@@ -67,10 +67,10 @@ class PromptIRConfig(PromptShapeConfig):
     def from_shapes(cls, shapes: Shapes) -> Self | None:
         return cls(**cls.read_sizes(shapes)) if shapes.has("prompt1") else None
 
-    def make_prompt(self, inputs: int, width: int, side: int, components: int) -> "Prompt":
+    def make_prompt(self, inputs: int, width: int, side: int, components: int) -> Prompt:
         return Prompt(inputs, width, side, components, reads_features=self.reads_features)
 
-    def declare(self) -> "PromptShape":
+    def declare(self) -> PromptShape:
         return PromptIR(self)
 
 

@@ -20,7 +20,7 @@ class PureformerConfig(RestormerShapeConfig):
     def from_shapes(cls, shapes: Shapes) -> Self | None:
         return cls(**cls.read_sizes(shapes)) if shapes.has("multi_scale_filter") else None
 
-    def declare(self) -> "Pureformer":
+    def declare(self) -> Pureformer:
         return Pureformer(self)
 
 

@@ -35,7 +35,7 @@ class RCANConfig(Config):
             squeezed_width=shapes.outputs(f"{block}.3.attention.1"),
         )
 
-    def declare(self) -> "RCAN":
+    def declare(self) -> RCAN:
         return RCAN(self)
 
 

@@ -78,7 +78,7 @@ class RefusionConfig(NAFShapeConfig):
         is_refusion = shapes.has("time_mlp") and shapes.has("intro")
         return cls(**cls.read_sizes(shapes)) if is_refusion else None
 
-    def declare(self) -> "Refusion":
+    def declare(self) -> Refusion:
         return Refusion(self)
 
 

@@ -58,7 +58,7 @@ class RestormerShapeConfig(Config):
     def block(self, width: int, level: int) -> Layer:
         return RestormerBlock(width, self.heads[level], **self.block_options)
 
-    def declare(self) -> "Restormer":
+    def declare(self) -> Restormer:
         return Restormer(self)
 
 

@@ -51,7 +51,7 @@ class SCUNetConfig(Config):
             window=(span + 1) // 2,
         )
 
-    def declare(self) -> "SCUNet":
+    def declare(self) -> SCUNet:
         return SCUNet(self)
 
 

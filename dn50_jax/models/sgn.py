@@ -37,7 +37,7 @@ class SGNConfig(Config):
         blocks = {"guide_blocks": shapes.count("lrbody1"), "main_blocks": shapes.count("body1")}
         return cls(channels=shapes.channels("head.0"), width=shapes.outputs("head.0"), **blocks)
 
-    def declare(self) -> "SGN":
+    def declare(self) -> SGN:
         return SGN(self)
 
 

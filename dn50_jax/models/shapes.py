@@ -28,7 +28,7 @@ class Shapes(dict[str, tuple[int, ...]]):
     def has(self, prefix: str) -> bool:
         return any(key.startswith(f"{prefix}.") for key in self)
 
-    def under(self, prefix: str) -> "Shapes":
+    def under(self, prefix: str) -> Shapes:
         """The state dict of the module at `prefix`."""
         start = f"{prefix}."
         return Shapes({k.removeprefix(start): v for k, v in self.items() if k.startswith(start)})

@@ -136,7 +136,7 @@ class SwinIRConfig(SwinShapeConfig):
         # Only the authors' JPEG models have windows of 7, and they work on the scale of 255.
         return cls(**sizes, image_range=255.0 if sizes["window"] == 7 else 1.0)
 
-    def declare(self) -> "SwinIR":
+    def declare(self) -> SwinIR:
         return SwinIR(self)
 
 

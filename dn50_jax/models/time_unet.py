@@ -68,7 +68,7 @@ class TimeUNetConfig(Config):
             wavelet_sigma=True,
         )
 
-    def declare(self) -> "TimeUNet":
+    def declare(self) -> TimeUNet:
         return TimeUNet(self)
 
 

@@ -32,7 +32,7 @@ class UNetConfig(Config):
             return None
         return cls(channels=shapes.channels("enc1.0"), width=shapes.outputs("enc1.0"))
 
-    def declare(self) -> "UNet":
+    def declare(self) -> UNet:
         return UNet(self)
 
 

@@ -36,7 +36,7 @@ class UNetChainConfig(Config):
             front=front,
         )
 
-    def declare(self) -> "UNetChain":
+    def declare(self) -> UNetChain:
         return UNetChain(self)
 
 

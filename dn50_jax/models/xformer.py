@@ -83,7 +83,7 @@ class XformerConfig(Config):
         biases: dict[str, Any] = {"conv_bias": self.conv_bias, "norm_bias": self.norm_bias}
         return Stack(RestormerBlock(width, heads, expansion=self.expansion, **biases), depth)
 
-    def declare(self) -> "Xformer":
+    def declare(self) -> Xformer:
         return Xformer(self)
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import jax
 from jaxtyping import Array, Float
 
-Features = Float[Array, "batch height width channels"]
-Activation = Callable[[Array], Array]
+type Features = Float[Array, "batch height width channels"]
+type Activation = Callable[[Array], Array]
 
 
 class Weights(NamedTuple):

@@ -13,7 +13,7 @@ from dn50_jax.ops.mode import Mode
 
 
 class Call(NamedTuple):
-    op: "Op"
+    op: Op
     arguments: tuple
     keywords: dict[str, Any]
 

@@ -11,7 +11,7 @@ from dn50_jax.ops.float32 import normalize, scaled
 from dn50_jax.ops.forms import FusedOp
 from dn50_jax.ops.mode import Mode
 
-Pooled = Float[Array, "batch 1 1 channels"]
+type Pooled = Float[Array, "batch 1 1 channels"]
 
 
 class ChannelMixer(NamedTuple):

@@ -10,7 +10,7 @@ from dn50_jax.ops.float32 import in_float32
 from dn50_jax.ops.forms import FusedOp, Op
 from dn50_jax.ops.mode import Mode
 
-Temperature = Float[Array, "heads"]
+type Temperature = Float[Array, "heads"]
 # The square of the floor that PyTorch's `normalize` puts under a length.
 MIN_SQUARED_LENGTH = 1e-24
 

@@ -12,9 +12,9 @@ from dn50_jax.ops.forms import FusedOp, Op
 from dn50_jax.ops.mode import Mode
 from dn50_jax.ops.remat import KEEP_SMALL
 
-Rates = Float[Array, "states channels"]
-State = Float[Array, "batch states channels"]
-Outputs = Float[Array, "length batch channels"]
+type Rates = Float[Array, "states channels"]
+type State = Float[Array, "batch states channels"]
+type Outputs = Float[Array, "length batch channels"]
 
 
 class Sequence(NamedTuple):

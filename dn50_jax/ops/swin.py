@@ -14,11 +14,11 @@ from dn50_jax.ops.forms import FusedOp, Op
 from dn50_jax.ops.mode import Mode
 from dn50_jax.ops.windows import Windows
 
-Bias = Float[Array, "heads queries keys"]
-Labels = Int[Array, "windows tokens"]
+type Bias = Float[Array, "heads queries keys"]
+type Labels = Int[Array, "windows tokens"]
 
 # Stochastic depth: what a branch is multiplied by in each image. None keeps the branch as it is.
-Survival = Float[Array, "batch"] | None
+type Survival = Float[Array, "batch"] | None
 
 
 class Attention(NamedTuple):

@@ -34,7 +34,7 @@ OUTSIDE_SIGNALS = "SIGHUP", "SIGINT", "SIGKILL", "SIGTERM", "SIGUSR1"
 PROVER = "-P", "-m", "dn50_jax.ops.gpu.proof"
 
 # Says whether a kernel `passes`, and why. It is empty if the proof could not be made.
-Verdict = dict[str, Any]
+type Verdict = dict[str, Any]
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from dn50_jax.ops.arrays import Features
 
-Windows = Float[Array, "windows tokens channels"]
+type Windows = Float[Array, "windows tokens channels"]
 # What Swin adds to the logits of pixels that a shift brought together from opposite edges.
 MASK_PENALTY = -100.0
 

@@ -16,7 +16,7 @@ from dn50_jax.training.workdir import FINAL_NAME, LAST_NAME, recipe_at_first, ru
 from dn50_jax.weights.file_format import Trained, Weights
 from dn50_jax.weights.loading import load_weights
 
-Arrays = dict[str, np.ndarray]
+type Arrays = dict[str, np.ndarray]
 
 
 def average_weights(sources: Sequence[str]) -> Weights:

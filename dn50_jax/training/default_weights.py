@@ -9,7 +9,7 @@ from dataclasses import replace
 from dn50_jax.recipe import Recipe, Run
 
 # Where a recipe names weights: a `Pretrained`'s name, a run's, or a run's and one of its parts.
-Place = tuple[str, ...]
+type Place = tuple[str, ...]
 
 
 def weights_by_place(recipe: Recipe) -> dict[Place, str | None]:

@@ -6,7 +6,7 @@ from typing import Any
 from flax import nnx
 from jaxtyping import Array
 
-Parameters = dict[str, Array]
+type Parameters = dict[str, Array]
 
 
 def by_name(module: nnx.Module) -> Parameters:

@@ -15,7 +15,7 @@ from dn50_jax.training.objectives import Metrics
 
 # A function of the trainable parameters, the inputs that all microbatches share, and one
 # microbatch's examples and key.
-OfPart = Callable[[Any, Any, Any, Array], Any]
+type OfPart = Callable[[Any, Any, Any, Array], Any]
 
 
 def even_parts(patches: int, at_least: int) -> int:

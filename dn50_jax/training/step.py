@@ -28,7 +28,7 @@ from dn50_jax.training.parts import Parts, even_parts
 from dn50_jax.training.schedules import Timeline
 
 # All that gets gradients: the network's trainable parameters, and the objective's own.
-Learners = tuple[Parameters, Parameters]
+type Learners = tuple[Parameters, Parameters]
 
 
 class State(NamedTuple):

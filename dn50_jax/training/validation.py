@@ -29,7 +29,7 @@ MIN_DRAWS = 8
 # The size of the perturbation that SURE measures the divergence with, relative to the noise.
 NUDGE = 0.1
 
-NetworkWith = Callable[[Parameters], Network]
+type NetworkWith = Callable[[Parameters], Network]
 
 
 class Examples(NamedTuple):

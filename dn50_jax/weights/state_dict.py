@@ -14,7 +14,7 @@ from dn50_jax.layers.parameters import Shape, named_parameters, spec_of
 from dn50_jax.layers.stack import Chain, Stack
 from dn50_jax.models import Config, Network
 
-StateDict = dict[str, np.ndarray]
+type StateDict = dict[str, np.ndarray]
 MAX_LISTED = 6
 # No network has as many, and listing the keys of stacks within stacks could take minutes.
 MAX_LISTED_TENSORS = 50_000

@@ -5,7 +5,7 @@ from PIL import Image
 from pydantic import BaseModel, PositiveInt
 
 # A number in older files; in newer ones a height and a width, or a shortest edge.
-Size = PositiveInt | dict[str, PositiveInt]
+type Size = PositiveInt | dict[str, PositiveInt]
 
 
 class Preparation(BaseModel):

@@ -14,7 +14,7 @@ from dn50_jax.data.stored import StoredImage
 from dn50_jax.errors import UserError
 from dn50_jax.recipe import Selection
 
-Pause = Callable[[], object]
+type Pause = Callable[[], object]
 # For each of Quality's scores: the sign that makes lower better, and the fate of failing it.
 _SIGNS = -1, 1, 1
 _FAILURES = Fate.BLURRED, Fate.DISTORTED, Fate.UNNATURAL

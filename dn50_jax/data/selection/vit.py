@@ -15,7 +15,7 @@ from dn50_jax.layers.parameters import ONES, ZEROS, parameter
 from dn50_jax.layers.stack import Stack
 from dn50_jax.ops.activations import gelu
 
-Tokens = Float[Array, "batch tokens width"]
+type Tokens = Float[Array, "batch tokens width"]
 
 ACTIVATIONS = {"gelu": gelu, "quick_gelu": lambda x: x * jax.nn.sigmoid(1.702 * x)}
 

@@ -12,7 +12,7 @@ from PIL import Image, PngImagePlugin
 from dn50_jax.images.formats import PNG, check_one_frame
 from dn50_jax.images.picture import EXIF_PREFIX, Metadata, Picture, present, rescaled
 
-Chunks = list[tuple[bytes, bytes]]
+type Chunks = list[tuple[bytes, bytes]]
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 # IHDR holds the width and height, the depth at byte 8, and the colour type at byte 9.
@@ -115,7 +115,8 @@ def _shallow_grey(grey: np.ndarray, bits: int) -> Chunks:
 
 def _read_chunks(file: BinaryIO) -> Chunks:
     file.seek(len(SIGNATURE))
-    stream, chunks = PngImagePlugin.ChunkStream(file), Chunks()
+    stream = PngImagePlugin.ChunkStream(file)
+    chunks: Chunks = []
     while not chunks or chunks[-1][0] != b"IEND":
         try:
             kind, _, length = stream.read()

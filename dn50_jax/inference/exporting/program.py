@@ -10,7 +10,7 @@ from dn50_jax.inference.members import LoadedMember
 from dn50_jax.models.base import Images, Network
 from dn50_jax.noise.clipping import as_trained
 
-Call = Callable[[Network, Images, ArrayLike], Images]
+type Call = Callable[[Network, Images, ArrayLike], Images]
 
 
 class Program:

@@ -14,7 +14,7 @@ from dn50_jax.noise.camera.sensor import exposures
 from dn50_jax.noise.camera.signals import Patch, brightness
 from dn50_jax.pixels import from_unit, to_unit
 
-Patches = Float[Array, "batch height width 3"]
+type Patches = Float[Array, "batch height width 3"]
 
 SHARES = {
     kinds.developed_raw: 0.24,

@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 
 from dn50_jax.pixels import LUMA_WEIGHTS
 
-Patch = Float[Array, "height width 3"]
+type Patch = Float[Array, "height width 3"]
 
 # JPEG's YCbCr: luma and two colour differences.
 _LUMA = np.array(LUMA_WEIGHTS)

@@ -22,7 +22,7 @@ TRIPS, UNROLLED = 16, 8
 # Only one segment's states are then in memory.
 SEGMENTS = 8
 
-ByChunk = Float[Array, "chunks batch states channels"]
+type ByChunk = Float[Array, "chunks batch states channels"]
 
 
 def selective_scan(mode: Mode, sequence: Sequence, rates: Rates) -> Outputs:

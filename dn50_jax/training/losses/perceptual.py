@@ -12,7 +12,7 @@ from dn50_jax.models.base import Images
 from dn50_jax.models.vgg import VGGFeatures
 from dn50_jax.weights.state_dict import load_state_dict, torch_shapes
 
-Classifiers = Mapping[str, VGGFeatures]
+type Classifiers = Mapping[str, VGGFeatures]
 REPOSITORY, FILE_NAME = "timm/{}.tv_in1k", "model.safetensors"
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 

@@ -9,7 +9,7 @@ from dn50_jax.training.corruption import Pairs
 from dn50_jax.training.losses.perceptual import Classifiers
 from dn50_jax.training.parameters import Parameters
 
-Metrics = dict[str, Array]
+type Metrics = dict[str, Array]
 
 
 class Context(NamedTuple):
