@@ -68,8 +68,10 @@ def encode(picture: Picture) -> bytes:
         new = _shallow_grey(pixels, header[DEPTH])
     else:
         # The Up filter with run-length encoding is fast, and compresses a denoised picture well.
-        options = {"filter": imagecodecs.PNG.FILTER.UP, "strategy": imagecodecs.PNG.STRATEGY.RLE}
-        new = _read_chunks(io.BytesIO(imagecodecs.png_encode(pixels, 1, **options)))
+        encoded = imagecodecs.png_encode(
+            pixels, 1, filter=imagecodecs.PNG.FILTER.UP, strategy=imagecodecs.PNG.STRATEGY.RLE
+        )
+        new = _read_chunks(io.BytesIO(encoded))
     kept = [chunk for chunk in old if chunk[0] not in REPLACED]
     if new[0][1][DEPTH : COLOR_TYPE + 1] != header[DEPTH : COLOR_TYPE + 1]:
         kept = [chunk for chunk in kept if chunk[0] not in (b"sBIT", b"bKGD")]

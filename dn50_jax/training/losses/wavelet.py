@@ -18,7 +18,7 @@ def wavelet_loss(output: Images, target: Images) -> Array:
     error = ((output - target) * LUMA).sum(-1)
     vertical, horizontal = (_filter_bank(side) for side in error.shape[1:])
     bands = jnp.einsum("vyh,bhw,uxw->vubyx", vertical, error, horizontal, precision="highest")
-    return (BAND_WEIGHTS * jnp.abs(bands).mean((2, 3, 4))).sum()
+    return (jnp.abs(bands).mean((2, 3, 4)) * BAND_WEIGHTS).sum()
 
 
 def _filter_bank(size: int) -> Array:
