@@ -21,9 +21,7 @@ MAX_CORES_FOR_ONE_ARENA = 16
 
 def core_count() -> int:
     """The cores that this process may use, which under a scheduler are not all of the host's."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 def cache_directory() -> str:

@@ -48,7 +48,7 @@ def map_in_threads[Item, Result](
     per_task: int = FILES_PER_TASK,
     threads: int | None = None,
 ) -> list[Result]:
-    tasks = (items[at : at + per_task] for at in range(0, len(items), per_task))
+    tasks = itertools.batched(items, per_task, strict=False)
     with ThreadPoolExecutor(threads or core_count()) as pool:
         parts = pool.map(lambda task: list(map(function, task)), tasks)
         return list(itertools.chain.from_iterable(parts))

@@ -55,7 +55,7 @@ def hardest_cells(
     parameters, size = copy_to_all(parameters, mesh), CELLS_PER_DEVICE * mesh.size
     scored: list[tuple[float, Cell]] = []
     cells = _own_cells(images, side, reader, pause)
-    while group := list(itertools.islice(cells, size)):
+    for group in itertools.batched(cells, size, strict=False):
         patches = np.stack([patch for _, patch in (group * size)[:size]])
         values = np.asarray(measure(parameters, split_batch(patches, mesh))).tolist()
         scored += zip(values, (cell for cell, _ in group), strict=False)
