@@ -41,6 +41,17 @@ def is_remote(location: str | os.PathLike[str]) -> bool:
     return os.fspath(location).startswith("gs://")
 
 
+def exists(path: Path) -> bool:
+    """Unlike `Path.exists`, raises if it cannot tell, as in a folder that may not be opened."""
+    if is_remote(path):
+        return path.exists()
+    try:
+        path.stat()
+    except FileNotFoundError, NotADirectoryError:
+        return False
+    return True
+
+
 @contextlib.contextmanager
 def on_disk(path: Path) -> Iterator[Path]:
     """Yields a local path: the file itself, or a temporary copy if it is in a bucket."""

@@ -11,7 +11,7 @@ from dn50_jax.data.listing import LIST_SUFFIX, read_list
 from dn50_jax.data.packed import is_pack, read_pack
 from dn50_jax.data.stored import StoredImage, images_in_file
 from dn50_jax.errors import UserError
-from dn50_jax.files import as_path, is_remote
+from dn50_jax.files import as_path, exists, is_remote
 from dn50_jax.images import images_at
 from dn50_jax.runtime import core_count
 
@@ -65,7 +65,7 @@ def _listed(path: Path, within: tuple[Path, ...]) -> list[StoredImage]:
 
     entries = read_list(path)
     for location, name in entries:
-        if not (name in collection(location) if name else as_path(location).exists()):
+        if not (name in collection(location) if name else exists(as_path(location))):
             raise UserError(f"{path} lists {name or location}, which does not exist")
     paths = [as_path(location) for location, name in entries if not name]
     # Files are named from their common folder on, so that the folders above it do not matter.

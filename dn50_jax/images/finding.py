@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dn50_jax.console import log
 from dn50_jax.errors import UserError
-from dn50_jax.files import is_remote
+from dn50_jax.files import exists, is_remote
 from dn50_jax.images.formats import FORMAT_NAMES, SUPPORTED, UNSUPPORTED
 
 
@@ -46,7 +46,7 @@ def _is_picture(name: str) -> bool:
 
 def images_at(path: Path) -> dict[Path, Path]:
     """A folder's pictures by their paths within it, or one file by its name."""
-    if not path.exists():
+    if not exists(path):
         raise UserError(f"{path} does not exist; check the path")
     if not path.is_dir():
         return {Path(path.name): path}

@@ -11,7 +11,7 @@ import safetensors
 
 from dn50_jax.console import NOTE, log
 from dn50_jax.errors import UserError
-from dn50_jax.files import as_path, on_disk
+from dn50_jax.files import as_path, exists, on_disk
 from dn50_jax.models import Config, architecture_of
 from dn50_jax.models.base import CHALLENGE_SIGMA
 from dn50_jax.plan import TrainedFor
@@ -94,13 +94,13 @@ def _locate(source: str | os.PathLike[str] | None) -> tuple[Path, Published | No
         return (BUNDLED[name], None) if name in BUNDLED else (_fetched(name), PUBLISHED[name])
     path = as_path(name)
     if path.is_dir():
-        if not (path / EXPORT_NAME).exists():
+        if not exists(path / EXPORT_NAME):
             raise UserError(
                 f"{path} has no {EXPORT_NAME}; if it is still training, "
                 "use a best.safetensors from its runs folder"
             )
         return path / EXPORT_NAME, None
-    if not path.exists():
+    if not exists(path):
         raise UserError(f"{name} is no file, and none of {', '.join([*BUNDLED, *PUBLISHED])}")
     return path, None
 

@@ -1,3 +1,5 @@
+import errno
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -98,6 +100,21 @@ def test_a_mistake_gets_one_line_and_changes_nothing(dn50, arguments, message):
     assert message in err
     assert sorted(Path().rglob("*")) == before
     assert all(np.array_equal(read_rgb(path), NOISY) for path in originals)
+
+
+@pytest.mark.parametrize("arguments", ["closed/a.png", "a.png --weights closed/x.pth"])
+def test_a_file_in_a_closed_folder_is_not_called_missing(dn50, monkeypatch, arguments):
+    # Permissions would not stop tests that run as root.
+    def stat(path, *, real=os.stat, **options):
+        if str(path).startswith("closed/"):
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        return real(path, **options)
+
+    save(Path("a.png"), NOISY)
+    monkeypatch.setattr(os, "stat", stat)
+    status, _, err = dn50("denoise", *arguments.split(), "-o", "out")
+    assert (status, err.count("\n")) == (1, 1)
+    assert "Permission denied" in err
 
 
 def test_inputs_are_replaced_when_asked(dn50):
