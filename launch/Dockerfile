@@ -1,5 +1,5 @@
 # The image that `launch/gke.sh build` makes.
-FROM python:3.12-slim
+FROM python:3.14-slim
 
 ARG EXTRAS=tpu,gcs
 ENV PYTHONUNBUFFERED=1

@@ -24,7 +24,7 @@ install() {
     tar -xzf "$1" -C "$ROOT/checkout"
     # The system's Python is too old, and uv brings its own.
     python3 -m pip install --quiet --user uv
-    python3 -m uv venv --quiet --allow-existing --python 3.12 "$ROOT/venv"
+    python3 -m uv venv --quiet --allow-existing --python 3.14 "$ROOT/venv"
     python3 -m uv pip install --quiet --python "$PYTHON" --editable "$ROOT/checkout[tpu,gcs]"
     rm "$1"
 }

@@ -33,7 +33,7 @@ def lower(name):
 
 def assemble(ptx):
     """The registers of a thread, the bytes that it spills, and a program's shared memory."""
-    files = importlib.metadata.files("nvidia-cuda-nvcc-cu12")
+    files = importlib.metadata.files("nvidia-cuda-nvcc")
     assembler = next(file.locate() for file in files if file.name == "ptxas")
     command = [assembler, "-v", "-arch=sm_90a", ptx, "-o", ptx.with_suffix(".cubin")]
     report = subprocess.run(command, capture_output=True, text=True)

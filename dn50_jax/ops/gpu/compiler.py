@@ -1,4 +1,4 @@
-"""jax-triton, with its compiled kernels kept on disk. It needs JAX's CUDA plugin to be imported.
+"""jax-triton, with its compiled kernels kept on disk.
 
 JAX's own cache is consulted only after Triton has compiled every kernel, which takes a second each.
 """
@@ -17,7 +17,7 @@ from dn50_jax.files import write_atomically
 from dn50_jax.runtime import cache_directory
 
 try:
-    from jax_triton import triton_call, triton_lib
+    from jax_triton import __version__, triton_call, triton_lib
 except ImportError as error:
     raise UserError(f"the fused kernels need dn50_jax[cuda]; install it ({error})") from None
 
@@ -26,12 +26,12 @@ __all__ = ["triton_call"]
 _compile = triton_lib.compile_ttir_inplace
 
 
-def _read_or_compile(program: Any, backend: Any, options: Any, *target: Any) -> Any:
-    facts = triton.__version__, str(program), options.hash(), target
+def _read_or_compile(program: Any, backend: Any, options: Any, target: Any) -> Any:
+    facts = __version__, triton.__version__, str(program), options.hash(), target
     path = Path(cache_directory(), "triton", hashlib.sha256(repr(facts).encode()).hexdigest())
     with contextlib.suppress(OSError, ValueError, TypeError):
         return triton_lib.CompilationResult(**json.loads(path.read_bytes()))
-    result = _compile(program, backend, options, *target)
+    result = _compile(program, backend, options, target)
     with contextlib.suppress(OSError):
         write_atomically(path, json.dumps(dataclasses.asdict(result)).encode())
     return result
