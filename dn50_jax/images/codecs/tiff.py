@@ -169,4 +169,8 @@ def _append_directory(file: io.BytesIO, code: int, entries: dict[int, Any]) -> N
     file.write(directory.tobytes(offset))
     file.seek(0)
     with tifffile.TiffFile(file) as tiff:
-        tiff.pages.first.tags[code].overwrite(offset)
+        entry = tiff.pages.first.tags[code].offset
+    # The pointer follows the tag's code, type and count. tifffile's `overwrite` would instead
+    # write where it points.
+    file.seek(entry + 8)
+    file.write(offset.to_bytes(4, "little"))
