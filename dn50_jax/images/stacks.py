@@ -5,6 +5,7 @@ import contextvars
 import dataclasses
 import logging
 import math
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -27,6 +28,9 @@ CHANNEL_AXES = "CSE"
 MOST_UNNAMED_CHANNELS = 8
 # Adjacent colours of a look-up table such as "Fire" differ by less than this fraction of white.
 LARGEST_RAMP_STEP = 1 / 8
+# tifffile logs these as errors, but they do not harm the pixels that are there: an unreadable tag,
+# or metadata that lists planes which lie in other files or were never acquired.
+HARMLESS = re.compile(r"TiffTag|OME series (is missing|contains)|MMStack is missing|NDTiff\.index")
 
 _complaints: contextvars.ContextVar[list[str]] = contextvars.ContextVar("complaints")
 
@@ -35,9 +39,9 @@ def _collect(record: logging.LogRecord) -> bool:
     """Collects tifffile's logged errors. It only logs a truncated file, and then reads on."""
     if (complaints := _complaints.get(None)) is None:
         return True
-    # One unreadable tag does not harm the pixels.
-    if record.levelno >= logging.ERROR and "TiffTag" not in record.getMessage():
-        complaints.append(record.getMessage().rpartition("> ")[2])
+    message = record.getMessage()
+    if record.levelno >= logging.ERROR and not HARMLESS.search(message):
+        complaints.append(message.rpartition("> ")[2])
     return False
 
 

@@ -368,6 +368,14 @@ def test_damage_is_refused_and_leaves_nothing(tmp_path, caplog, damage, compress
     assert [file for file in tmp_path.rglob("*") if file.is_file()] == [path]
 
 
+@pytest.mark.parametrize("options", [{}, {"imagej": True}, {"ome": True}, {"truncate": True}])
+def test_a_stack_that_is_cut_short_is_refused(tmp_path, caplog, options):
+    path = written(tmp_path, samples((6, 40, 50), "u2"), **options)
+    path.write_bytes(path.read_bytes()[:15_000])
+    assert process(path) is None
+    assert "is damaged" in caplog.text
+
+
 def test_other_commands_get_a_pictures_own_type_or_a_refusal(tmp_path):
     path = written(tmp_path, pixels := samples((9, 11), "f4"))
     np.testing.assert_array_equal(read_picture(path).pixels[..., 0], pixels, strict=True)
