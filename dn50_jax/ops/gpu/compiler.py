@@ -5,6 +5,7 @@ JAX's own cache is consulted only after Triton has compiled every kernel, which 
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 from pathlib import Path
@@ -17,17 +18,19 @@ from dn50_jax.files import write_atomically
 from dn50_jax.runtime import cache_directory
 
 try:
-    from jax_triton import __version__, triton_call, triton_lib
+    import jax_triton
+    from jax_triton import triton_lib
 except ImportError as error:
     raise UserError(f"the fused kernels need dn50_jax[cuda]; install it ({error})") from None
 
-__all__ = ["triton_call"]
+# Triton warns unless it is told whether to fuse multiplications with additions.
+triton_call = functools.partial(jax_triton.triton_call, backend_options={"enable_fp_fusion": True})
 
 _compile = triton_lib.compile_ttir_inplace
 
 
 def _read_or_compile(program: Any, backend: Any, options: Any, target: Any) -> Any:
-    facts = __version__, triton.__version__, str(program), options.hash(), target
+    facts = jax_triton.__version__, triton.__version__, str(program), options.hash(), target
     path = Path(cache_directory(), "triton", hashlib.sha256(repr(facts).encode()).hexdigest())
     with contextlib.suppress(OSError, ValueError, TypeError):
         return triton_lib.CompilationResult(**json.loads(path.read_bytes()))
