@@ -193,3 +193,10 @@ def test_a_stopped_slurm_job_saves_and_is_not_requeued(world, how):
 def test_slurms_notice_leaves_most_of_the_time_for_training(world, limit, notice):
     printed, _ = world.run("slurm.sh", "--print", "1", "1", *limit.split(), "--", *RUN)
     assert f"--signal=TERM@{notice} " in printed
+
+
+def test_the_workers_get_the_projects_python():
+    version = (ROOT / ".python-version").read_text().strip()
+    assert f'requires-python = ">={version},' in (ROOT / "pyproject.toml").read_text()
+    assert f"FROM python:{version}-" in (ROOT / "launch/Dockerfile").read_text()
+    assert f"--python {version} " in (ROOT / "launch/tpu_worker.sh").read_text()
