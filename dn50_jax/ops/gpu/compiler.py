@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import triton
+from jax.interpreters import partial_eval
 
 from dn50_jax.errors import UserError
 from dn50_jax.files import write_atomically
@@ -41,3 +42,6 @@ def _read_or_compile(program: Any, backend: Any, options: Any, target: Any) -> A
 
 
 triton_lib.compile_ttir_inplace = _read_or_compile
+# jax-triton's rule for dead code lacks an argument that JAX 0.12 passes. JAX's default rule is
+# right for kernels that only write their results.
+del partial_eval.dce_rules[triton_lib.triton_kernel_call_p]
