@@ -1,10 +1,9 @@
 """Compiles the kernels of full-size networks and of their gradients to an H100's machine code.
 
-On a GPU it is JAX's own assembler that reads Triton's output, so that is the one used here.
+Lowering a kernel puts the cuda extra's assembler first on PATH, so this uses the one that XLA does.
 """
 
 import collections
-import importlib.metadata
 import os
 import re
 import subprocess
@@ -33,9 +32,7 @@ def lower(name):
 
 def assemble(ptx):
     """The registers of a thread, the bytes that it spills, and a program's shared memory."""
-    files = importlib.metadata.files("nvidia-cuda-nvcc")
-    assembler = next(file.locate() for file in files if file.name == "ptxas")
-    command = [assembler, "-v", "-arch=sm_90a", ptx, "-o", ptx.with_suffix(".cubin")]
+    command = ["ptxas", "-v", "-arch=sm_90a", ptx, "-o", ptx.with_suffix(".cubin")]
     report = subprocess.run(command, capture_output=True, text=True)
     if report.returncode:
         sys.exit(report.stderr)

@@ -7,7 +7,9 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import importlib.metadata
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +43,16 @@ def _read_or_compile(program: Any, backend: Any, options: Any, target: Any) -> A
     return result
 
 
+def _prefer_own_assembler() -> None:
+    """XLA takes the kernels' assembler from PATH, where a system's may be too old for Triton."""
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        for file in importlib.metadata.files("nvidia-cuda-nvcc") or ():
+            if file.name == "ptxas":
+                folder = os.path.dirname(str(file.locate()))
+                os.environ["PATH"] = os.pathsep.join([folder, *os.get_exec_path()])
+
+
+_prefer_own_assembler()
 triton_lib.compile_ttir_inplace = _read_or_compile
 # jax-triton's rule for dead code lacks an argument that JAX 0.12 passes. JAX's default rule is
 # right for kernels that only write their results.
