@@ -5,19 +5,15 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
 
 from dn50_jax.console import log
 from dn50_jax.data.listing import LIST_SUFFIX, read_list
 from dn50_jax.data.packed import is_pack, read_pack
 from dn50_jax.data.stored import StoredImage, images_in_file
 from dn50_jax.errors import UserError
-from dn50_jax.files import as_path, is_remote
+from dn50_jax.files import as_path, exists, is_remote
 from dn50_jax.images import images_at
 from dn50_jax.runtime import core_count
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 MAX_NAMED_PROBLEMS = 10
 # Threads hide the latency of a network file system. Each task has many files, to cut overhead.
@@ -45,14 +41,14 @@ def scan(location: str, within: tuple[Path, ...] = ()) -> list[StoredImage]:
     return _measured({f"{root.parent.name}/{path.name}": root}, path)
 
 
-def map_in_threads(
+def map_in_threads[Item, Result](
     function: Callable[[Item], Result],
     items: Sequence[Item],
     *,
     per_task: int = FILES_PER_TASK,
     threads: int | None = None,
 ) -> list[Result]:
-    tasks = (items[at : at + per_task] for at in range(0, len(items), per_task))
+    tasks = itertools.batched(items, per_task, strict=False)
     with ThreadPoolExecutor(threads or core_count()) as pool:
         parts = pool.map(lambda task: list(map(function, task)), tasks)
         return list(itertools.chain.from_iterable(parts))
@@ -69,7 +65,7 @@ def _listed(path: Path, within: tuple[Path, ...]) -> list[StoredImage]:
 
     entries = read_list(path)
     for location, name in entries:
-        if not (name in collection(location) if name else as_path(location).exists()):
+        if not (name in collection(location) if name else exists(as_path(location))):
             raise UserError(f"{path} lists {name or location}, which does not exist")
     paths = [as_path(location) for location, name in entries if not name]
     # Files are named from their common folder on, so that the folders above it do not matter.

@@ -34,7 +34,7 @@ OBSOLETE_TAGS = (
 )  # fmt: skip
 CLASSIC_BYTES = 2**32
 # The offset and length of each strip or tile.
-Segments = list[tuple[int, int]]
+type Segments = list[tuple[int, int]]
 
 
 def remarks_on(planes: Sequence[Plane]) -> list[str]:
@@ -113,7 +113,7 @@ def _encode(layout: TiffPage, pixels: np.ndarray) -> list[bytes]:
     compression = layout.compression if _keeps_compression(layout) else COMPRESSION.ADOBE_DEFLATE
     compress = tifffile.TIFF.COMPRESSORS[compression]
     chunks = []
-    content: bytes | bytearray | np.ndarray
+    content: bytes | bytearray | memoryview | np.ndarray
     for layer, top, left in itertools.product(
         layers, range(0, height, rows), range(0, width, columns)
     ):

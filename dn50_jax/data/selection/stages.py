@@ -14,7 +14,7 @@ from dn50_jax.data.stored import StoredImage
 from dn50_jax.errors import UserError
 from dn50_jax.recipe import Selection
 
-Pause = Callable[[], object]
+type Pause = Callable[[], object]
 # For each of Quality's scores: the sign that makes lower better, and the fate of failing it.
 _SIGNS = -1, 1, 1
 _FAILURES = Fate.BLURRED, Fate.DISTORTED, Fate.UNNATURAL
@@ -48,7 +48,7 @@ def _by_resolution(images: Sequence[StoredImage], min_side: int) -> list[Verdict
             "lower the selection's minimum side, or give larger images"
         )
     fates = (Fate.SMALL if side < min_side else Fate.KEPT for side in sides)
-    return list(map(Verdict, images, fates))
+    return list(map(Verdict, images, fates, strict=True))
 
 
 def _by_quality(verdicts: list[Verdict], best_share: float, pause: Pause) -> None:

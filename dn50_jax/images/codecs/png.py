@@ -12,7 +12,7 @@ from PIL import Image, PngImagePlugin
 from dn50_jax.images.formats import PNG, check_one_frame
 from dn50_jax.images.picture import EXIF_PREFIX, Metadata, Picture, present, rescaled
 
-Chunks = list[tuple[bytes, bytes]]
+type Chunks = list[tuple[bytes, bytes]]
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 # IHDR holds the width and height, the depth at byte 8, and the colour type at byte 9.
@@ -68,8 +68,10 @@ def encode(picture: Picture) -> bytes:
         new = _shallow_grey(pixels, header[DEPTH])
     else:
         # The Up filter with run-length encoding is fast, and compresses a denoised picture well.
-        options = {"filter": imagecodecs.PNG.FILTER.UP, "strategy": imagecodecs.PNG.STRATEGY.RLE}
-        new = _read_chunks(io.BytesIO(imagecodecs.png_encode(pixels, 1, **options)))
+        encoded = imagecodecs.png_encode(
+            pixels, 1, filter=imagecodecs.PNG.FILTER.UP, strategy=imagecodecs.PNG.STRATEGY.RLE
+        )
+        new = _read_chunks(io.BytesIO(encoded))
     kept = [chunk for chunk in old if chunk[0] not in REPLACED]
     if new[0][1][DEPTH : COLOR_TYPE + 1] != header[DEPTH : COLOR_TYPE + 1]:
         kept = [chunk for chunk in kept if chunk[0] not in (b"sBIT", b"bKGD")]
@@ -115,7 +117,8 @@ def _shallow_grey(grey: np.ndarray, bits: int) -> Chunks:
 
 def _read_chunks(file: BinaryIO) -> Chunks:
     file.seek(len(SIGNATURE))
-    stream, chunks = PngImagePlugin.ChunkStream(file), Chunks()
+    stream = PngImagePlugin.ChunkStream(file)
+    chunks: Chunks = []
     while not chunks or chunks[-1][0] != b"IEND":
         try:
             kind, _, length = stream.read()
