@@ -7,6 +7,7 @@ import dataclasses
 import os
 import runpy
 import sys
+import types
 from pathlib import Path
 
 import jax
@@ -39,6 +40,16 @@ def lowered(name, side, tool):
     return jax.jit(lambda network, x: network(x)).lower(*tool["on_h100"]((network, image)))
 
 
+def in_sequence(program):
+    """The program with each asynchronous fusion, such as a slice's copy, written as a plain one.
+
+    The tool does not know those, and would count all of the array that they take a slice of.
+    """
+    text = program.as_text().replace(" fusion-start(", " fusion(")
+    text = text.replace(" fusion-done(", " bitcast(")
+    return types.SimpleNamespace(as_text=lambda: text, memory_analysis=program.memory_analysis)
+
+
 def main(names):
     if not (folder := os.getenv("DN50_REFERENCE_DATA")):
         sys.exit("DN50_REFERENCE_DATA must name the reference data")
@@ -46,7 +57,7 @@ def main(names):
 
     def row(name):
         side, limited, limit = PROGRAMS[name]
-        cost = tool["cost"](lowered(name, side, tool).compile())
+        cost = tool["cost"](in_sequence(lowered(name, side, tool).compile()))
         if cost[limited] > limit:
             over.append(name)
         return {"Program": name} | {key: f"{value:,}" for key, value in cost.items()}
