@@ -9,6 +9,9 @@ import pytest
 # Triton reads this as it is imported. The fused GPU kernels then run in its interpreter.
 os.environ["TRITON_INTERPRET"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Some mirrors ask the hub's client to wait for years, and over 24 days overflows a socket's timer.
+if seconds := os.getenv("HF_HUB_ETAG_TIMEOUT"):
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(seconds), 86_400))
 
 # The tests' programs are small and run once, so compiling is most of their time.
 jax.config.update("jax_disable_most_optimizations", True)
