@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from dn50_jax import __version__
 from dn50_jax.cli.average import average
 from dn50_jax.cli.demo import demo
 from dn50_jax.cli.denoise import denoise
@@ -40,6 +41,12 @@ for data_command in (download, select, pack):
 app.add_typer(data, name="data")
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"dn50_jax {__version__}")
+        raise typer.Exit
+
+
 @app.callback()
 def _before_any_command(
     networks: Annotated[
@@ -48,6 +55,10 @@ def _before_any_command(
             exists=True, dir_okay=False, help="A Python file that registers your own networks."
         ),
     ] = None,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, help="Print the version and exit."),
+    ] = False,
 ) -> None:
     for path in networks or ():
         run_file(path, "file of networks")

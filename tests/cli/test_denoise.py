@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dn50_jax import add_noise, psnr
+from dn50_jax import __version__, add_noise, psnr
 from dn50_jax.images import find_images, read_rgb
 from tests.helpers import photo, save
 
@@ -150,6 +150,10 @@ def test_the_demo_replaces_no_picture_of_the_users(dn50):
     status, _, err = dn50("demo", "-o", save(Path("mine.png"), NOISY))
     assert status == 1
     assert "--overwrite" in err
+
+
+def test_the_version_needs_no_command(dn50):
+    assert dn50("--version") == (0, f"dn50_jax {__version__}\n", "")
 
 
 def test_help_imports_nothing_heavy():
