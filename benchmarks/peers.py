@@ -11,6 +11,8 @@ import torch
 # spandrel imports torchvision for other networks than these.
 for module in ("", ".transforms", ".transforms.functional", ".ops", ".models"):
     sys.modules.setdefault(f"torchvision{module}", MagicMock(__spec__=ModuleSpec("", None)))
+# Another of its networks is decorated with this, which PyTorch no longer has.
+vars(torch.jit).setdefault("script", lambda function: function)
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Float32 means float32 on both sides.
