@@ -1,7 +1,6 @@
 """PyTorch's side of one network's timing. It stays apart from JAX, whose CUDA may be another."""
 
 import functools
-import importlib
 import time
 
 import numpy as np
@@ -42,9 +41,12 @@ def measure(name, part):
     settings, peer = part.settings, (TIMED | STEPPED)[name]
     prepare = training_step if name in STEPPED else forward_pass
     try:
-        peers = importlib.import_module("benchmarks.peers")
+        import torch
+
+        from benchmarks import peers
+
         if peers.DEVICE == "cpu" and not settings.is_rehearsal:
-            raise Skipped(f"torch {peers.torch.__version__} finds no GPU")
+            raise Skipped(f"torch {torch.__version__} finds no GPU")
         call = prepare(peer.name, peer.tiny if settings.is_rehearsal else {}, settings)
     except ModuleNotFoundError as error:
         raise Skipped(f"{error.name} is missing; the [benchmark] extra has it") from None
@@ -52,7 +54,7 @@ def measure(name, part):
     call()
     compiling = time.monotonic() - started
     part.wait_for_a_quiet_device()
-    seconds, version = race({name: call})[name], peers.torch.__version__
+    seconds, version = race({name: call})[name], torch.__version__
     detail = f"{1000 * seconds:.3g} ms, after {compiling:.0f} s of compiling, in torch {version}"
     figures = {"seconds": seconds, "compiling_seconds": compiling}
     if (path := our_result(settings, name)).exists():
