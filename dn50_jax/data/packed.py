@@ -14,7 +14,7 @@ import numpy as np
 from dn50_jax.data import shards
 from dn50_jax.data.stored import Pixels, StoredImage
 from dn50_jax.errors import UserError
-from dn50_jax.files import is_remote
+from dn50_jax.files import exists, is_remote
 
 PACK_VERSION = 2
 INDEX_NAME, SHARD_SUFFIX = "pack.json", ".array_record"
@@ -98,7 +98,7 @@ def _overlaps(wanted: range) -> Iterator[tuple[int, slice, slice]]:
 
 
 def is_pack(folder: Path) -> bool:
-    return (folder / INDEX_NAME).exists()
+    return exists(folder / INDEX_NAME)
 
 
 def read_index(folder: Path) -> dict[str, list[Any] | None]:
@@ -116,7 +116,7 @@ def read_index(folder: Path) -> dict[str, list[Any] | None]:
 def read_pack(folder: Path) -> list[StoredImage]:
     images: list[StoredImage] = []
     for name, entries in read_index(folder).items():
-        if entries is None or not (folder / name).exists():
+        if entries is None or not exists(folder / name):
             raise UserError(f"{folder} is not whole; the same `dn50 data pack` finishes it")
         shard = os.fspath(folder / name)
         if not is_remote(shard):

@@ -14,7 +14,7 @@ from dn50_jax.data import packed
 from dn50_jax.data.shards import MAX_OPEN_SHARDS, array_record, last_record, open_shard, write_shard
 from dn50_jax.data.stored import StoredImage
 from dn50_jax.errors import UserError
-from dn50_jax.files import is_remote, remove_partial_files, replacing, write_atomically
+from dn50_jax.files import exists, is_remote, remove_partial_files, replacing, write_atomically
 from dn50_jax.runtime import core_count
 
 # The pixels in a shard. Shards are larger if there would otherwise be too many to keep open.
@@ -66,7 +66,7 @@ def _begin(folder: Path, shards: Mapping[str, object]) -> None:
             raise UserError(f"{folder} holds a pack of other images; choose another output")
         if not is_remote(folder):
             remove_partial_files(folder)
-    elif folder.exists() and any(not p.name.startswith(".") for p in folder.iterdir()):
+    elif exists(folder) and any(not p.name.startswith(".") for p in folder.iterdir()):
         raise UserError(f"{folder} is not empty; choose another output")
     else:
         _write_index(folder, dict.fromkeys(shards))
@@ -79,7 +79,7 @@ def _write_index(folder: Path, shards: Mapping[str, object]) -> None:
 
 def _shard(path: Path, images: list[StoredImage], advance: Callable[[int], None]) -> list[Any]:
     """Writes a shard unless it exists, and returns its entries, which are also its last record."""
-    if path.exists():
+    if exists(path):
         advance(len(images))
         return json.loads(last_record(os.fspath(path)))
     entries: list[Any] = []

@@ -9,6 +9,7 @@ import numpy as np
 
 from dn50_jax.console import log
 from dn50_jax.errors import UserError
+from dn50_jax.files import exists
 from dn50_jax.plan import InferencePlan
 from dn50_jax.training.checkpoints import Checkpoints, DamagedCheckpoint
 from dn50_jax.training.parameters import by_name, with_parameters
@@ -59,10 +60,10 @@ def average_checkpoints(workdir: Path, run: str | None, last: int | None) -> Wei
             f"choose a run of {workdir} with --run: {', '.join(names) or 'it has none'}"
         )
     folder = run_folder(workdir, run)
-    if not (folder / FINAL_NAME).exists():
+    if not exists(folder / FINAL_NAME):
         raise UserError(f"run {run} of {workdir} has not finished; resume it first")
     # The final weights may be the starting ones, which were trained on other noise.
-    described_by = folder / (LAST_NAME if (folder / LAST_NAME).exists() else FINAL_NAME)
+    described_by = folder / (LAST_NAME if exists(folder / LAST_NAME) else FINAL_NAME)
     mean = _mean(load_weights(described_by).only(run), _sound_checkpoints(folder, last))
     if member := next((member for member in members if member.name == run), None):
         return Weights({run: mean}, InferencePlan((member,)))

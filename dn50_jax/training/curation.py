@@ -11,7 +11,7 @@ from dn50_jax.console import log
 from dn50_jax.data.derived import Cells
 from dn50_jax.data.sources import Pool, by_lot
 from dn50_jax.data.stored import StoredImage
-from dn50_jax.files import write_atomically
+from dn50_jax.files import exists, write_atomically
 from dn50_jax.recipe import Run, Source
 from dn50_jax.training.job import Job
 from dn50_jax.training.mining import hardest_cells
@@ -27,7 +27,7 @@ def curated_pools(job: Job, run: Run) -> list[Pool]:
     if not (data.hardest or any(source.selection for source in data.sources)):
         return job.catalog.pools(data)
     path = job.folder(run.name) / CHOICE_NAME
-    choice = hosts.ask_leader(lambda: path.exists() and json.loads(path.read_bytes()))
+    choice = hosts.ask_leader(lambda: exists(path) and json.loads(path.read_bytes()))
     if not choice:
         choice = [_choose(job, run, source) for source in data.sources]
         hosts.on_leader(lambda: write_atomically(path, json.dumps(choice).encode()))

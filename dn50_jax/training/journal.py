@@ -15,7 +15,7 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from dn50_jax import hosts
-from dn50_jax.files import append, is_remote, write_atomically
+from dn50_jax.files import append, exists, is_remote, write_atomically
 
 
 class Journal:
@@ -40,7 +40,7 @@ class Journal:
     def _forget_from(self, step: int) -> None:
         """Drops the lines of steps that will be run again, and any that a crash has damaged."""
         kept = []
-        for line in self._path.read_bytes().splitlines() if self._path.exists() else []:
+        for line in self._path.read_bytes().splitlines() if exists(self._path) else []:
             with contextlib.suppress(ValueError):
                 entry = json.loads(line)
                 if entry["run"] != self._run or entry["step"] < step:

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import NonNegativeInt, PositiveInt
 
 from dn50_jax.errors import UserError
-from dn50_jax.files import write_atomically
+from dn50_jax.files import exists, write_atomically
 from dn50_jax.plain_data import as_plain, from_plain, record
 from dn50_jax.training.step import MemorySettings
 
@@ -44,7 +44,7 @@ class Measurements:
 
 def read_measurements(workdir: Path) -> Measurements:
     path = workdir / MEASUREMENTS_NAME
-    if not path.exists():
+    if not exists(path):
         return Measurements()
     try:
         stored = dict(json.loads(path.read_bytes()))

@@ -11,7 +11,7 @@ import filelock
 
 from dn50_jax import hosts
 from dn50_jax.errors import UserError
-from dn50_jax.files import as_path, is_remote, remove_partial_files, write_atomically
+from dn50_jax.files import as_path, exists, is_remote, remove_partial_files, write_atomically
 from dn50_jax.plain_data import as_plain, from_plain, locations
 from dn50_jax.recipe import Recipe, Run
 from dn50_jax.training.default_weights import with_default_as
@@ -46,13 +46,13 @@ def run_folder(workdir: Path, run_name: str) -> Path:
 def devices_at_first(workdir: Path) -> int | None:
     """The number of devices that training began on, or None if it has not begun."""
     path = workdir / CONFIG_NAME
-    return _read(path).get("devices") if path.exists() and _has_results(workdir) else None
+    return _read(path).get("devices") if exists(path) and _has_results(workdir) else None
 
 
 def recipe_at_first(workdir: Path) -> Recipe | None:
     """The recipe as it was fitted to the devices that training began on, or None if it has not."""
     path = workdir / CONFIG_NAME
-    if not (path.exists() and _has_results(workdir)):
+    if not (exists(path) and _has_results(workdir)):
         return None
     return _stored_recipe(path)
 
@@ -71,7 +71,7 @@ def claim(
         _lock(workdir, held)
         if not _has_results(workdir):
             _start_afresh(path)
-        elif path.exists():
+        elif exists(path):
             _carry_on(path, recipe, fingerprints)
         else:
             raise UserError(
@@ -81,7 +81,7 @@ def claim(
         write_atomically(path, resolved)
 
     def confirm() -> None:
-        if not path.exists():
+        if not exists(path):
             raise UserError(f"the hosts do not share {workdir}; use a bucket or a shared disk")
         if path.read_bytes() != resolved:
             raise UserError("the hosts have different recipes or images; give them all the same")
@@ -139,12 +139,12 @@ def _weights_fingerprint(recipe: Recipe) -> str:
     for name in (name for run in recipe.runs for name in run.starts if name not in runs):
         path = as_path(recipe.weights_of(name))
         path = path / EXPORT_NAME if path.is_dir() else path
-        digest.update(path.read_bytes() if path.exists() else b"")
+        digest.update(path.read_bytes() if exists(path) else b"")
     return digest.hexdigest()[:16]
 
 
 def _start_afresh(path: Path) -> None:
-    if path.exists():
+    if exists(path):
         # This raises if it is another program's config.json, which must not be replaced.
         _read(path)
     for choice in path.parent.glob(f"runs/*/{CHOICE_NAME}"):
@@ -161,9 +161,7 @@ def _carry_on(path: Path, recipe: Recipe, fingerprints: dict[str, str]) -> None:
     _check_same_recipe(workdir, _leaves(lengthened(before, added), free), _leaves(recipe, free))
     _check_same_inputs(path, stored, fingerprints)
     grown = [run for run in before.runs if run.name in added]
-    _reopen(
-        [run for run in grown if (run_folder(workdir, run.name) / FINAL_NAME).exists()], workdir
-    )
+    _reopen([run for run in grown if exists(run_folder(workdir, run.name) / FINAL_NAME)], workdir)
 
 
 def _check_same_recipe(workdir: Path, before: dict[str, Any], now: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """What can be done with a finished work directory: reuse, repair, extend and average."""
 
+import errno
 import gzip
 import json
 import os
@@ -62,6 +63,22 @@ def test_a_journal_that_a_crash_has_damaged_keeps_its_sound_lines(tmp_path):
     (tmp_path / "metrics.jsonl").write_text("\n".join([lines[0], "\0\0", *lines[1:], '{"ru']))
     Journal(tmp_path, "only", resumed_at=2).close()
     assert [line["step"] for line in journal(tmp_path)] == [1, 2]
+
+
+@pytest.mark.parametrize("name", ["config.json", "metrics.jsonl"])
+def test_a_record_that_the_disk_fails_to_find_is_not_replaced(workdir, monkeypatch, name):
+    def stat(path, *, real=os.stat, **options):
+        if str(path).endswith(name):
+            raise OSError(errno.EIO, "Input/output error", str(path))
+        return real(path, **options)
+
+    before = (workdir / name).read_bytes()
+    (workdir / "model.safetensors").unlink()
+    (workdir / "runs/only/final.safetensors").unlink()
+    monkeypatch.setattr(os, "stat", stat)
+    with pytest.raises((OSError, UserError), match="Input/output error"):
+        again(workdir)
+    assert (workdir / name).read_bytes() == before
 
 
 def begun(workdir, recipe, catalog):
