@@ -17,11 +17,15 @@ CHROMA = (np.array([[1, 0, -1], [1, -2, 1]]) / np.sqrt([[2], [6]])).astype(np.fl
 # DCT coefficients whose two frequencies add up to this or more are "fine", and mostly noise. The
 # others, apart from the mean, are "coarse", and measure a block's structure.
 FINE_FREQUENCY = 7
+# Fine textures, such as grass or distant windows, have mostly faded by this sum.
+FINEST_FREQUENCY = 10
 # A noisy block stays under these fractions of clipped samples and of equal neighbours. Even on pure
 # white, noise clips only half the samples, which makes a quarter of neighbours equal.
 MAX_SATURATED, MAX_REPEATED = 0.8, 0.45
 # The distance between a normal variable's quantiles of 15% and 85%, in standard deviations.
 MIDDLE_SPAN = 2.07
+# Even noise stays under this `spread_beyond_chance`.
+MAX_EVEN_SPREAD = 1.25
 _NOT_BY_BLOCK = ("samples", "frequency")
 
 
@@ -70,6 +74,10 @@ class Blocks:
     @functools.cached_property
     def fine(self) -> np.ndarray:
         return self.spectra[..., self.frequency >= FINE_FREQUENCY]
+
+    @functools.cached_property
+    def finest(self) -> np.ndarray:
+        return self.spectra[..., self.frequency >= FINEST_FREQUENCY]
 
     @functools.cached_property
     def coarse(self) -> np.ndarray:

@@ -4,14 +4,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dn50_jax.noise.blocks import CHROMA, MIN_BLOCKS, Blocks, energy, spread_beyond_chance
+from dn50_jax.noise.blocks import (
+    CHROMA,
+    MAX_EVEN_SPREAD,
+    MIN_BLOCKS,
+    Blocks,
+    energy,
+    spread_beyond_chance,
+)
 from dn50_jax.noise.compressed import measure_compressed
 from dn50_jax.noise.level import (
     MAX_WHITE_RATIO,
     Level,
+    could_be_white,
     measure,
     noisy_blocks,
-    white_variances,
+    variances_of,
 )
 from dn50_jax.noise.shot import fit_noise_line
 
@@ -46,7 +54,7 @@ def diagnose(blocks: Blocks) -> Diagnosis:
     doubts = (
         np.interp(level.coarseness, (1.4, 2.0), (0, 1)),
         np.interp(_imbalance(noisy.where(level.smoothest)), (2.0, 3.2), (0, 1)),
-        np.interp(spread, (1.25, 1.5), (0, 1)),
+        np.interp(spread, (MAX_EVEN_SPREAD, 1.5), (0, 1)),
         np.interp(_growth(noisy), (1.6, 2.4), (0, 1)),
         np.interp(loud_share, (0.005, 0.015), (0, 1)),
     )
@@ -80,11 +88,11 @@ def _imbalance(blocks: Blocks) -> float:
 
 def _unevenness(blocks: Blocks, level: Level) -> tuple[float, float]:
     """How much the noise varies between blocks, and the fraction of blocks with twice the σ."""
-    variances, is_white = white_variances(blocks)
-    if len(variances := variances[is_white]) < MIN_BLOCKS:
+    variances = variances_of(blocks.finest, blocks)[could_be_white(blocks)]
+    if len(variances) < MIN_BLOCKS:
         return 1, 0
     # A colour block is measured in its two colour differences.
-    samples = blocks.fine.shape[2] * min(blocks.fine.shape[1], 2)
+    samples = blocks.finest.shape[2] * min(blocks.finest.shape[1], 2)
     loud = variances > np.square(2 * level.sigma * LEVEL)
     return spread_beyond_chance(variances, samples), loud.sum() / len(blocks)
 

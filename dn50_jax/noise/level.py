@@ -5,7 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dn50_jax.noise.blocks import CHROMA, MIN_BLOCKS, Blocks, energy
+from dn50_jax.noise.blocks import (
+    CHROMA,
+    MAX_EVEN_SPREAD,
+    MIN_BLOCKS,
+    Blocks,
+    energy,
+    spread_beyond_chance,
+)
 from dn50_jax.noise.compressed import measure_compressed
 from dn50_jax.pixels import as_pixels, is_grey, split_alpha
 
@@ -48,16 +55,21 @@ def noisy_blocks(blocks: Blocks) -> Blocks:
     if blocks.are_too_small or 2 * blocks.are_grainy.sum() <= (blocks.contrast > 0).sum():
         return blocks.where(np.zeros(len(blocks), bool))
     blocks = blocks.where(blocks.are_grainy)
-    variances, is_white = white_variances(blocks)
+    variances, is_white = variances_of(blocks.fine, blocks), could_be_white(blocks)
     if is_white.sum() < max(MIN_BLOCKS, LEAST_SMOOTH * len(blocks)):
         return blocks
     return blocks.where(variances >= QUIET * np.quantile(variances[is_white], 0.75))
 
 
-def white_variances(blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
-    """Each block's variance at fine scales, and whether the block could be pure white noise."""
+def could_be_white(blocks: Blocks) -> np.ndarray:
+    """Whether each block could be pure white noise."""
     fine, coarse = (energy(_detail_free(part)) for part in (blocks.fine, blocks.coarse))
-    return fine / blocks.variance_kept.mean(1), coarse < MAX_WHITE_RATIO * fine
+    return coarse < MAX_WHITE_RATIO * fine
+
+
+def variances_of(coefficients: np.ndarray, blocks: Blocks) -> np.ndarray:
+    """Each block's noise variance before clipping, measured in these of its coefficients."""
+    return energy(_detail_free(coefficients)) / blocks.variance_kept.mean(1)
 
 
 def _detail_free(coefficients: np.ndarray) -> np.ndarray:
@@ -70,7 +82,18 @@ def measure(blocks: Blocks) -> Level:
         return _measure_along(np.ones((1, 1), np.float32), blocks)
     chroma, luma = _measure_along(CHROMA, blocks), _measure_along(LUMA, blocks)
     is_monochrome = luma.coarseness <= MAX_WHITE_RATIO and luma.sigma > LUMA_EXCESS * chroma.sigma
+    # Under white noise, a fine pattern gives the luma an excess too, but an uneven one.
+    if is_monochrome and chroma.coarseness <= MAX_WHITE_RATIO:
+        return luma if _is_even_in_luma(blocks) else chroma
     return luma if is_monochrome else chroma
+
+
+def _is_even_in_luma(blocks: Blocks) -> bool:
+    fine, coarse = (variances_of(LUMA @ part, blocks) for part in (blocks.fine, blocks.coarse))
+    variances = fine[coarse < MAX_WHITE_RATIO * fine]
+    if len(variances) < MIN_BLOCKS:
+        return True
+    return spread_beyond_chance(variances, blocks.fine.shape[2]) <= MAX_EVEN_SPREAD
 
 
 def _measure_along(axes: np.ndarray, blocks: Blocks) -> Level:
@@ -78,7 +101,8 @@ def _measure_along(axes: np.ndarray, blocks: Blocks) -> Level:
     fine, coarse = energy(axes @ blocks.fine), energy(axes @ blocks.coarse)
     kept = blocks.variance_kept.mean(1)
     # Noise at coarse scales is independent of that at fine ones, so ranking by it adds no bias.
-    roughness = energy(blocks.coarse) / kept
+    # Only far more fine energy than noise could have, as in a weave, counts against a block.
+    roughness = np.maximum(energy(blocks.coarse), energy(blocks.fine) / 2) / kept
     order, count = np.argsort(roughness), MOST_SMOOTH * len(blocks)
     for _ in range(3):
         smoothest = order[: int(max(count, LEAST_SMOOTH * len(blocks), MIN_BLOCKS))]

@@ -65,6 +65,25 @@ def test_other_noise_is_not(kind):
     assert (found.whiteness, found.is_graphics) == (0, False)
 
 
+def test_a_fine_pattern_is_not_taken_for_monochrome_noise():
+    depth = np.random.default_rng(0).uniform(8, 24, (32, 32, 1)).repeat(8, 0).repeat(8, 1)
+    stripes = np.cos(np.pi * np.arange(256))[:, None] * depth
+    noisy = add_noise(rounded(128 + stripes.repeat(3, -1)), 15)
+    assert estimate_sigma(noisy) == pytest.approx(15, rel=0.05)
+
+
+def test_even_monochrome_noise_is_measured_under_white_noise():
+    noisy = add_noise(rounded(CLEAN + 15 * DRAWS[..., :1]), 10)
+    assert estimate_sigma(noisy) == pytest.approx(np.hypot(15 * 3**0.5, 10), rel=0.05)
+
+
+def test_patches_of_fine_texture_do_not_make_white_noise_uneven():
+    rows, columns = np.indices(GREY.shape[:2])[..., None]
+    weave = 60 * np.cos(np.pi * (rows + 0.5) / 2) * np.cos(np.pi * (columns + 0.5) / 2)
+    noisy = add_noise(rounded(128 + weave * (rows < 64)), 15)
+    assert diagnose(Blocks.of(noisy))[:2] == (pytest.approx(15, rel=0.05), 1)
+
+
 def test_whiteness_falls_gradually():
     def whiteness(tilt):
         noisy = rounded(CLEAN + 20 * np.linspace(1 - tilt, 1 + tilt, 256)[:, None] * DRAWS)
