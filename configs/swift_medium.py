@@ -1,8 +1,8 @@
-"""The default network for white noise: the fast one, made wider and deeper and trained further.
+"""The first training of the default network for white noise: the fast one, made wider and deeper.
 
     python -m dn50_jax.main --config configs/swift_medium.py --data PHOTOS --workdir runs/medium
 
-docs/model-card.md gives its photographs, compute and scores.
+`swift_further` goes on from there. docs/model-card.md gives the photographs, compute and scores.
 """
 
 from dn50_jax.recipe import (
