@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from dn50_jax.noise import add_noise
     from dn50_jax.noise.level import estimate_sigma
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = ["Denoiser", "Noisy", "UserError", "add_noise", "estimate_sigma", "load", "psnr", "ssim"]
 
 _HOMES = {

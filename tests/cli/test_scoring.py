@@ -129,7 +129,7 @@ def test_the_baselines_score_as_published(scores, reference_data, file, publishe
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "floor"), [("CBSD68", 28.01), ("Kodak24", 29.26)])
+@pytest.mark.parametrize(("name", "floor"), [("CBSD68", 28.03), ("Kodak24", 29.29)])
 @pytest.mark.usefixtures("optimized")
 def test_the_bundled_denoiser_beats_ffdnet(scores, reference_data, name, floor):
     assert np.mean(list(scores(reference_data / "testsets" / name, "--blind").values())) >= floor
