@@ -48,7 +48,10 @@ def diagnose(blocks: Blocks) -> Diagnosis:
     if not len(noisy := noisy_blocks(blocks)):
         return Diagnosis(0.0, 0.0, _is_graphics(blocks))
     level = measure(noisy)
-    spread, loud_share = _unevenness(noisy, level)
+    # Texture can make the fine scales look uneven, and JPEG the finest, so both have to agree.
+    spread, loud_share = np.minimum(
+        _unevenness(noisy.fine, noisy, level), _unevenness(noisy.finest, noisy, level)
+    )
     # Signs of other noise. Each rises from 0, at the most that texture explains, to 1, where it is
     # certain.
     doubts = (
@@ -59,10 +62,19 @@ def diagnose(blocks: Blocks) -> Diagnosis:
         np.interp(loud_share, (0.005, 0.015), (0, 1)),
     )
     plain, compressed = 1 - float(max(doubts)), measure_compressed(noisy)
-    sigma = compressed.mixed_with(level.sigma, plain)
+    sigma = compressed.mixed_with(level.sigma * _blur_allowance(noisy, level), plain)
     without_hot_pixels = float(np.interp(_hot_share(noisy, sigma), (0.9e-4, 2e-4), (1, 0)))
     whiteness = min(plain + (1 - plain) * compressed.likelihood, without_hot_pixels)
     return Diagnosis(sigma, whiteness, False, compressed.likelihood > 0.5)
+
+
+def _blur_allowance(blocks: Blocks, level: Level) -> float:
+    """The factor by which slightly blurred noise is stronger than its fine scales show.
+
+    It is 1 for a grey picture, where texture looks the same as such noise.
+    """
+    is_grey = blocks.samples.shape[1] == 1
+    return 1 if is_grey else float(np.interp(level.coarseness, (1.2, 1.45), (1, 1.1)))
 
 
 def _is_graphics(blocks: Blocks) -> bool:
@@ -86,13 +98,13 @@ def _imbalance(blocks: Blocks) -> float:
     return max(in_chroma, strongest / TEXTURE_ALLOWANCE) / max(weakest, 1e-12)
 
 
-def _unevenness(blocks: Blocks, level: Level) -> tuple[float, float]:
+def _unevenness(coefficients: np.ndarray, blocks: Blocks, level: Level) -> tuple[float, float]:
     """How much the noise varies between blocks, and the fraction of blocks with twice the σ."""
-    variances = variances_of(blocks.finest, blocks)[could_be_white(blocks)]
+    variances = variances_of(coefficients, blocks)[could_be_white(blocks)]
     if len(variances) < MIN_BLOCKS:
         return 1, 0
     # A colour block is measured in its two colour differences.
-    samples = blocks.finest.shape[2] * min(blocks.finest.shape[1], 2)
+    samples = coefficients.shape[2] * min(coefficients.shape[1], 2)
     loud = variances > np.square(2 * level.sigma * LEVEL)
     return spread_beyond_chance(variances, samples), loud.sum() / len(blocks)
 

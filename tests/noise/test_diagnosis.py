@@ -59,6 +59,12 @@ def test_so_is_white_noise_that_was_then_compressed(quality):
     assert found == (pytest.approx(20 * ALLOWANCE, rel=0.1), 1, False, True)
 
 
+@pytest.mark.parametrize(("sigma", "quality"), [(10, 70), (12, 60)])
+def test_a_grey_jpeg_that_lost_its_finest_noise_is_still_white(sigma, quality):
+    saved = as_jpeg(add_noise(GREY[..., 0], sigma), quality)
+    assert diagnose(Blocks.of(saved[..., None])).whiteness > 0.5
+
+
 @pytest.mark.parametrize("kind", OTHER_NOISE)
 def test_other_noise_is_not(kind):
     found = diagnose(Blocks.of(OTHER_NOISE[kind]))
