@@ -48,10 +48,7 @@ def diagnose(blocks: Blocks) -> Diagnosis:
     if not len(noisy := noisy_blocks(blocks)):
         return Diagnosis(0.0, 0.0, _is_graphics(blocks))
     level = measure(noisy)
-    # Texture can make the fine scales look uneven, and JPEG the finest, so both have to agree.
-    spread, loud_share = np.minimum(
-        _unevenness(noisy.fine, noisy, level), _unevenness(noisy.finest, noisy, level)
-    )
+    spread, loud_share = _unevenness(noisy, level)
     # Signs of other noise. Each rises from 0, at the most that texture explains, to 1, where it is
     # certain.
     doubts = (
@@ -98,15 +95,18 @@ def _imbalance(blocks: Blocks) -> float:
     return max(in_chroma, strongest / TEXTURE_ALLOWANCE) / max(weakest, 1e-12)
 
 
-def _unevenness(coefficients: np.ndarray, blocks: Blocks, level: Level) -> tuple[float, float]:
+def _unevenness(blocks: Blocks, level: Level) -> tuple[float, float]:
     """How much the noise varies between blocks, and the fraction of blocks with twice the σ."""
-    variances = variances_of(coefficients, blocks)[could_be_white(blocks)]
-    if len(variances) < MIN_BLOCKS:
+    if (is_white := could_be_white(blocks)).sum() < MIN_BLOCKS:
         return 1, 0
-    # A colour block is measured in its two colour differences.
-    samples = coefficients.shape[2] * min(coefficients.shape[1], 2)
-    loud = variances > np.square(2 * level.sigma * LEVEL)
-    return spread_beyond_chance(variances, samples), loud.sum() / len(blocks)
+    spreads, loud_counts = [], []
+    for band in (blocks.fine, blocks.finest):
+        variances = variances_of(band, blocks)[is_white]
+        # A colour block is measured in its two colour differences.
+        spreads.append(spread_beyond_chance(variances, band.shape[2] * min(band.shape[1], 2)))
+        loud_counts.append((variances > np.square(2 * level.sigma * LEVEL)).sum())
+    # Texture can make the fine scales look uneven, and JPEG the finest, so both have to agree.
+    return min(spreads), min(loud_counts) / len(blocks)
 
 
 def _growth(blocks: Blocks) -> float:
